@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.26)
+project(treadle LANGUAGES C CXX)
+
+option(TREADLE_PYTHON "Build the Python module" ON)
+option(TREADLE_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  # Relative paths let every checkout and the wheel build share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# g++ 12 sees uninitialised reads in every move of a std::variant.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+add_link_options(-Wl,--gc-sections)
+
+add_subdirectory(src)
+if(TREADLE_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(TREADLE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

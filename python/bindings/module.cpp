@@ -1,0 +1,8 @@
+// The extension module `treadle._core`. Each layer of the C++ API is bound in a file of its own.
+
+#include "bindings.h"
+
+NB_MODULE(_core, module) {
+  using namespace treadle::python;
+  bind_errors(module);
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace treadle {
+
+// clang-format off
+enum class Intrinsic : uint8_t {
+  exp, exp2, exp10, expm1, log, log2, log10, log1p, sqrt, rsqrt, erf, sigmoid,
+  sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh,
+  floor, ceil, trunc, round,
+  pow, fmod, atan2, hypot, copysign, nextafter, fma,
+  isnan, isinf, isfinite,
+  abs, popcount, clz, bitwise_not,
+  assume, cta_sync, warp_sync,
+  call_extern, call_pure_extern, call_packed, stack_make_shape, stack_make_array,
+};
+// clang-format on
+
+/// What evaluating something does besides giving a value. Each level includes those before it.
+enum class Effect : uint8_t { none, reads, writes };
+
+/// The operands that an intrinsic takes, and its result. The first four apply to each lane of a vector.
+enum class Typing : uint8_t {
+  floats,      ///< operands and result of one float type
+  integers,    ///< operands and result of one integer type
+  numbers,     ///< operands and result of one integer or float type
+  float_test,  ///< a float to a bool
+  statement,   ///< no result
+  declared,    ///< any operands; the call says what it returns
+};
+
+enum class RunsOn : uint8_t { all, cpu, gpu };
+
+/// A row of the one table that the parser, printer, passes and emitters read.
+struct IntrinsicInfo {
+  static constexpr int kAnyCount = -1;
+
+  Intrinsic id;
+  std::string_view name;  ///< as scripts spell it, after `T.`
+  Typing typing;
+  int operands;
+  Effect effect = Effect::none;
+  RunsOn runs_on = RunsOn::all;
+
+  bool is_lanewise() const { return typing <= Typing::float_test; }
+};
+
+std::span<const IntrinsicInfo> all_intrinsics();
+const IntrinsicInfo& info(Intrinsic id);
+std::optional<Intrinsic> find_intrinsic(std::string_view name);
+std::string to_string(Intrinsic id);
+
+}  // namespace treadle

@@ -1,0 +1,104 @@
+#include "ir/queries.h"
+
+#include "ir/operators.h"
+
+namespace treadle {
+namespace {
+
+template <class Root>
+VarSet collect_variables(const Root& root) {
+  VarSet found;
+  walk(root, [&](const Var& var) { found.insert(var); });
+  return found;
+}
+
+template <class Root>
+StorageUse collect_storage(const Root& root) {
+  StorageUse use;
+  const auto escapes = [&](const Var& data) {
+    use.read.insert(data);
+    use.written.insert(data);
+  };
+  walk(
+      root, [&](const Load& load) { use.read.insert(load.buffer->data); },
+      [&](const Store& store) { use.written.insert(store.buffer->data); },
+      [&](const AddressOf& address) { escapes(address.buffer->data); },
+      [&](const Var& var) {
+        if (var.type().is_handle()) escapes(var);
+      });
+  return use;
+}
+
+class JumpFinder : public Visitor {
+ public:
+  bool found = false;
+
+ private:
+  void visit(const Expr& /*expr*/) override {}
+  void visit(const Stmt& stmt) override {
+    if (const auto* jump = stmt.as<Jump>()) found |= inner_loops_ == 0 || jump->kind == JumpKind::finish;
+    const int opened = stmt.as<For>() || stmt.as<While>() ? 1 : 0;
+    inner_loops_ += opened;
+    visit_children(stmt);
+    inner_loops_ -= opened;
+  }
+
+  int inner_loops_ = 0;
+};
+
+}  // namespace
+
+VarSet variables_in(const Expr& expr) { return collect_variables(expr); }
+VarSet variables_in(const Stmt& stmt) { return collect_variables(stmt); }
+
+bool uses(const Expr& expr, const Var& var) { return uses_any(expr, {var}); }
+
+bool uses_any(const Expr& expr, const VarSet& vars) {
+  bool found = false;
+  walk(expr, [&](const Var& var) { found |= vars.contains(var); });
+  return found;
+}
+
+StorageUse storage_use(const Expr& expr) { return collect_storage(expr); }
+StorageUse storage_use(const Stmt& stmt) { return collect_storage(stmt); }
+
+bool is_speculatable(const Expr& expr) {
+  if (expr.effect() != Effect::none) return false;
+  bool safe = true;
+  walk(expr, [&](const Binary& node) {
+    if (is_division(node.op) && node.b.type().is_integer()) safe &= as_int(unbroadcast(node.b)).value_or(0) != 0;
+  });
+  return safe;
+}
+
+bool jumps_out(const Stmt& body) {
+  JumpFinder finder;
+  finder(body);
+  return finder.found;
+}
+
+VarSet layout_variables(const Function& function) {
+  VarSet found;
+  for (const Parameter& parameter : function.parameters) {
+    if (!parameter.buffer) continue;
+    for (const Expr& extent : parameter.buffer->shape) found.merge(variables_in(extent));
+    for (const Expr& stride : parameter.buffer->strides) found.merge(variables_in(stride));
+    found.merge(variables_in(parameter.buffer->offset));
+  }
+  return found;
+}
+
+VarSet size_variables(const Function& function) {
+  VarSet found;
+  for (const Parameter& parameter : function.parameters) {
+    if (!parameter.buffer) continue;
+    for (const Expr& extent : parameter.buffer->shape) {
+      const auto* widened = extent.as<Cast>();
+      const bool keeps_sign = widened && widened->type == kInt64;
+      if (const Var var = Var::from(keeps_sign ? widened->value : extent)) found.insert(var);
+    }
+  }
+  return found;
+}
+
+}  // namespace treadle

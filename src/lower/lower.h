@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ir/function.h"
+#include "runtime/plan.h"
+#include "support/function_ref.h"
+#include "target/target.h"
+
+namespace treadle {
+
+/// A function as the emitters and the runtime take it. Every kernel is a function in which:
+/// - the parameters are scalars and global buffers, and nothing else is free;
+/// - every buffer has one axis, no strides and scalar elements, and only a `View` has an offset;
+/// - there is no block and no `vectorized` or `thread` loop. An `unrolled` loop is a request to the back end;
+/// - an index may have any integer type, and a vector index is a `Ramp` of stride 1 wherever that can be shown;
+/// - there is no `floor_div` or `floor_mod`, and every shift count is in range;
+/// - a lazy select has a scalar condition. Loads under a vector condition have masks instead.
+///
+/// A GPU kernel's body is one `Launch`, whose extents may use the scalar parameters. It has no `parallel` loop, its
+/// allocations are shared or local and of constant size (but for `shared_dynamic`), and signed arithmetic does not
+/// overflow. A CPU kernel has no `Launch`, and may allocate any size in any scope.
+struct Lowered {
+  std::vector<Function> kernels;
+  runtime::Plan plan;
+};
+
+struct LowerOptions {
+  /// Use 32-bit indices where symbolic sizes may allow it, and have the plan require that they do.
+  bool expects_small_sizes = false;
+  /// Check the IR after every pass.
+  bool verifies = false;
+};
+
+/// Called with a pass's name and its result.
+using PassObserver = FunctionRef<void(std::string_view, const Function&)>;
+
+/// `signature` is that of `function`, or of the function that it specialises.
+Lowered lower(const Function& function, const Target& target, const LowerOptions& options, PassObserver observer);
+
+}  // namespace treadle

@@ -1,0 +1,8 @@
+// The lowering passes, in the order in which lower.cpp runs them. Each is described at the top of its own file.
+
+#pragma once
+
+#include "ir/function.h"
+#include "target/target.h"
+
+namespace treadle {}  // namespace treadle
