@@ -2,10 +2,17 @@
 
 #include <nanobind/nanobind.h>
 
+namespace treadle::runtime {
+struct Module;
+}
+
 namespace treadle::python {
 
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
+
+/// A `treadle.Executable` that runs the module.
+nb::object make_executable(runtime::Module module);
 
 }  // namespace treadle::python

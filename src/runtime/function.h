@@ -1,0 +1,99 @@
+// Compiled functions, and calls of them.
+
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "runtime/argument.h"
+#include "runtime/kernel.h"
+#include "runtime/plan.h"
+#include "runtime/small_buffer.h"
+
+namespace treadle::runtime {
+
+struct Program {
+  Plan plan;
+  Kernels kernels;  ///< in the order by which the plan's launches number them
+  std::string source;
+};
+
+/// One way to run a function, for the calls that meet its guard and its plan's requirement.
+struct Variant {
+  /// Over the signature's slots, tensors' addresses included. Empty: always true.
+  std::optional<Formula> guard;
+  /// Called at first need, on any thread. If it throws, so does that call, and the next one tries again.
+  std::function<Program()> build;
+};
+
+/// Any number of threads may call one function at once.
+class Function {
+ public:
+  /// A call takes the first variant that fits, so the last should fit every call. None is built here.
+  Function(Signature signature, Device::Kind device_kind, std::vector<Variant> variants);
+
+  const Signature& signature() const { return signature_; }
+  Device::Kind device_kind() const { return device_kind_; }
+  size_t variant_count() const { return variants_.size(); }
+
+  /// Builds the variant unless that has been done.
+  const Program& program(size_t variant = 0) const;
+
+  /// Checks the arguments and runs. See `Call`.
+  void operator()(std::span<const Argument> arguments, Stream stream = nullptr) const;
+
+ private:
+  friend class Call;
+
+  struct LazyVariant : Variant {
+    std::mutex building;
+    std::unique_ptr<const Program> owned;
+    std::atomic<const Program*> built = nullptr;
+  };
+
+  Signature signature_;
+  Device::Kind device_kind_;
+  mutable std::vector<LazyVariant> variants_;
+  /// A hash of the sizes and integers of the last call that was seen to be brief.
+  mutable std::atomic<uint64_t> brief_sizes_ = 0;
+};
+
+/// A call whose arguments have been checked. It borrows the function and the tensors' elements.
+class Call {
+ public:
+  /// Throws ArgumentError, naming the argument, unless they all fit the signature.
+  Call(const Function& function, std::span<const Argument> arguments);
+
+  /// Where the tensors are.
+  Device device() const { return device_; }
+
+  /// Whether `run` has nothing to compile, and took only microseconds when it last had these sizes.
+  bool is_brief() const { return is_brief_; }
+
+  /// Runs a CPU function to its end, or queues a GPU function on `stream`. It may be repeated.
+  void run(Stream stream);
+
+ private:
+  const Program* choose_program(bool may_build) const;
+
+  const Function& function_;
+  SmallBuffer<uint64_t, 64> frame_;
+  Device device_;
+  const Program* program_ = nullptr;
+  uint64_t sizes_ = 0;
+  bool is_brief_ = false;
+};
+
+/// What one compile gives.
+struct Module {
+  std::vector<std::shared_ptr<const Function>> functions;
+  std::string entry;  ///< the name of the function that a call of the module runs; empty if there is none
+
+  /// By the name in its signature. Null if there is no such function.
+  std::shared_ptr<const Function> find(std::string_view name) const;
+};
+
+}  // namespace treadle::runtime
