@@ -5,4 +5,8 @@
 #include "ir/function.h"
 #include "target/target.h"
 
-namespace treadle {}  // namespace treadle
+namespace treadle {
+
+Function widen_narrow_floats(const Function& function, const Target& target);
+
+}  // namespace treadle
