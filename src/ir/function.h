@@ -23,6 +23,9 @@ struct Function {
   bool is_scheduled = false;  ///< compile as written, even if it looks plain
   Attributes attributes;      ///< keys are without their "tir." or "tirx." prefix
   Site site;
+  /// A schedule primitive made this function, so it too is compiled as written. Unlike `is_scheduled` this is history,
+  /// not text: it is neither printed nor compared, and a rule that the user applies may still finish the function.
+  bool is_hand_scheduled = false;
 };
 
 /// Functions by name.
