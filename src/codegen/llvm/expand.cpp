@@ -1,0 +1,76 @@
+#include "codegen/llvm/expand.h"
+
+#include "codegen/llvm/inline_math.h"
+#include "ir/operators.h"
+#include "ir/traverse.h"
+
+namespace treadle::cpu {
+namespace {
+
+Expr operator&(const Expr& a, int64_t b) { return binary(BinaryOp::bit_and, a, b); }
+Expr operator|(const Expr& a, const Operand auto& b) { return binary(BinaryOp::bit_or, a, b); }
+Expr operator<<(const Expr& a, int64_t b) { return binary(BinaryOp::shift_left, a, b); }
+Expr operator>>(const Expr& a, int64_t b) { return binary(BinaryOp::shift_right, a, b); }
+
+Expr as(DataType element, const Expr& value) { return reinterpret(element.with_lanes(value.type().lanes), value); }
+Expr to(DataType element, const Expr& value) { return cast(element.with_lanes(value.type().lanes), value); }
+
+/// Drops the low `count` bits, rounding to nearest with ties to even.
+Expr round_off(const Expr& bits, int count) {
+  return (bits + ((bits >> count) & 1) + ((1 << (count - 1)) - 1)) >> count;
+}
+
+// These go between a narrow float's bits, in a uint32, and a float32.
+
+Expr widen_bfloat16(const Expr& bits) { return as(kFloat32, bits << 16); }
+
+Expr narrow_to_bfloat16(const Expr& value) {
+  constexpr int kQuietBit = 0x40;
+  const Expr bits = as(kUInt32, value);
+  return select(ne(value, value), (bits >> 16) | kQuietBit, round_off(bits, 16));
+}
+
+Expr widen_float16(const Expr& bits) {
+  const Expr magnitude = (bits & 0x7fff) << 13;
+  // Scaling corrects the exponent's bias, and normalises a subnormal.
+  const Expr finite = as(kUInt32, as(kFloat32, magnitude) * float_constant(kFloat32, 0x1p112));
+  return as(kFloat32, select(lt(bits & 0x7fff, 0x7c00), finite, magnitude | 0x7f800000) | ((bits & 0x8000) << 16));
+}
+
+Expr narrow_to_float16(const Expr& value) {
+  const Expr magnitude = call(Intrinsic::abs, {value});
+  const Expr half = float_constant(kFloat32, 0.5);
+  // The last place of 0.5 is the smallest float16, so the addition rounds as we need.
+  const Expr subnormal = as(kUInt32, magnitude + half) - as(kUInt32, half);
+  const Expr normal = minimum(round_off(as(kUInt32, magnitude) - (112 << 23), 13), 0x7c00);
+  const Expr number = select(lt(magnitude, float_constant(kFloat32, 0x1p-14)), subnormal, normal);
+  return select(ne(value, value), constant(number.type(), 0x7e00), number) | ((as(kUInt32, value) >> 16) & 0x8000);
+}
+
+std::optional<Expr> expand_cast(const Cast& node, const Processor& processor) {
+  const auto is_emulated = [&](DataType type) {
+    return type == kBFloat16 || (type == kFloat16 && !processor.converts_float16);
+  };
+  const DataType source = node.value.type().element();
+  const DataType result = node.type.element();
+  if (is_emulated(source) && result == kFloat32) {
+    const Expr bits = to(kUInt32, as(uint_type(16), node.value));
+    return source == kFloat16 ? widen_float16(bits) : widen_bfloat16(bits);
+  }
+  if (source == kFloat32 && is_emulated(result)) {
+    const Expr bits = result == kFloat16 ? narrow_to_float16(node.value) : narrow_to_bfloat16(node.value);
+    return as(result, to(uint_type(16), bits));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Function expand_operations(Function kernel, const Processor& processor) {
+  kernel.body = rewrite(
+      kernel.body, [&](const Cast& node) { return expand_cast(node, processor); },
+      [&](const Call& node) { return inline_math(node, processor); });
+  return kernel;
+}
+
+}  // namespace treadle::cpu

@@ -1,0 +1,192 @@
+// From kernels to callable code: emit, optimise, make an object file, and link it into this process.
+
+#include "codegen/llvm/jit.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Verifier.h>
+#if LLVM_VERSION_MAJOR >= 20
+#include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
+#endif
+
+#include <mutex>
+
+#include "codegen/llvm/emit.h"
+#include "codegen/llvm/expand.h"
+#include "codegen/llvm/symbols.h"
+#include "support/stack.h"
+
+namespace treadle {
+namespace {
+
+// Scheduling has been done, so LLVM need only tidy up: keep small buffers in registers, and hoist what is invariant.
+constexpr std::string_view kTidyPasses =
+    "sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),loop(indvars,loop-unroll-full),sroa,"
+    "early-cse<memssa>";
+// For a module that nobody has vectorised.
+constexpr std::string_view kVectorisingPasses = ",loop-mssa(licm),loop-vectorize";
+constexpr std::string_view kFinalPasses = ",instcombine<no-verify-fixpoint>,simplifycfg";
+
+void check(llvm::Error error) {
+  if (error) throw DeviceError("LLVM has failed: {}", llvm::toString(std::move(error)));
+}
+
+template <class T>
+T checked(llvm::Expected<T> result) {
+  check(result.takeError());
+  return std::forward<T>(*result);
+}
+
+/// A code generator for one processor. It is slow to set up and unsafe to share, so each thread keeps its own.
+/// It goes through LLVM's C interface, which is the same in every version and spares us the heaviest headers.
+class Machine {
+ public:
+  static Machine& of(const Target& target) {
+    thread_local std::map<std::pair<std::string, std::string>, Machine> machines;
+    return machines.try_emplace({target.arch, target.features}, target).first->second;
+  }
+
+  explicit Machine(const Target& target) : triple_(target.triple) {
+    LLVMTargetRef back_end = nullptr;
+    ensure(LLVMGetTargetFromTriple(triple_.c_str(), &back_end, nullptr) == 0, "the target is resolved");
+    machine_.reset(LLVMCreateTargetMachine(back_end, triple_.c_str(), target.arch.c_str(), target.features.c_str(),
+                                           LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
+  }
+
+  void prepare(llvm::Module& module) const {
+    LLVMSetTarget(llvm::wrap(&module), triple_.c_str());
+    const Owned<LLVMTargetDataRef, LLVMDisposeTargetData> layout(LLVMCreateTargetDataLayout(machine_.get()));
+    LLVMSetModuleDataLayout(llvm::wrap(&module), layout.get());
+  }
+
+  void run_passes(llvm::Module& module, const std::string& passes) const {
+    const Owned<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options(LLVMCreatePassBuilderOptions());
+    check(llvm::unwrap(LLVMRunPasses(llvm::wrap(&module), passes.c_str(), machine_.get(), options.get())));
+  }
+
+  std::unique_ptr<llvm::MemoryBuffer> make_object(llvm::Module& module) const {
+    char* problem = nullptr;
+    LLVMMemoryBufferRef object = nullptr;
+    const bool failed = LLVMTargetMachineEmitToMemoryBuffer(machine_.get(), llvm::wrap(&module), LLVMObjectFile,
+                                                            &problem, &object) != 0;
+    const Owned<char*, LLVMDisposeMessage> message(problem);
+    if (failed) throw DeviceError("LLVM has failed: {}", problem);
+    return std::unique_ptr<llvm::MemoryBuffer>(llvm::unwrap(object));
+  }
+
+ private:
+  template <class Handle, void (*kDispose)(Handle)>
+  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_constant<void (*)(Handle), kDispose>>;
+
+  std::string triple_;
+  Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine_;
+};
+
+/// One object file, linked into this process. Each has its own namespace, and is unloaded when this ends.
+class LoadedCode {
+ public:
+  LoadedCode() {
+    const std::scoped_lock lock(linker().mutex);
+    library_ = &checked(linker().jit->createJITDylib(std::to_string(linker().libraries_made++)));
+  }
+
+  ~LoadedCode() {
+    const std::scoped_lock lock(linker().mutex);
+    llvm::consumeError(linker().jit->getExecutionSession().removeJITDylib(*library_));
+  }
+
+  LoadedCode(const LoadedCode&) = delete;
+  LoadedCode& operator=(const LoadedCode&) = delete;
+
+  void load(std::unique_ptr<llvm::MemoryBuffer> object, const std::map<std::string, void*>& imports) {
+    const std::scoped_lock lock(linker().mutex);
+    llvm::orc::SymbolMap symbols;
+    for (const auto& [name, address] : imports) {
+      symbols[linker().jit->mangleAndIntern(name)] = {llvm::orc::ExecutorAddr::fromPtr(address),
+                                                      llvm::JITSymbolFlags::Callable};
+    }
+    if (!symbols.empty()) check(library_->define(llvm::orc::absoluteSymbols(std::move(symbols))));
+    check(linker().jit->addObjectFile(*library_, std::move(object)));
+  }
+
+  runtime::CpuEntry entry(const std::string& name) const {
+    const std::scoped_lock lock(linker().mutex);
+    return checked(linker().jit->lookup(*library_, name)).toPtr<runtime::CpuEntry>();
+  }
+
+ private:
+  struct Linker {
+    std::mutex mutex;
+    std::unique_ptr<llvm::orc::LLJIT> jit =
+        checked(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
+    uint64_t libraries_made = 0;
+  };
+
+  /// Never destroyed, since a kernel may outlive every static.
+  static Linker& linker() {
+    static auto* const instance = new Linker;
+    return *instance;
+  }
+
+  llvm::orc::JITDylib* library_;
+};
+
+bool has_vectors(const llvm::Module& module) {
+  return llvm::any_of(module, [](const llvm::Function& function) {
+    return llvm::any_of(llvm::instructions(function), [](const auto& each) { return each.getType()->isVectorTy(); });
+  });
+}
+
+std::map<std::string, void*> imports_of(const llvm::Module& module) {
+  std::map<std::string, void*> imports;
+  for (const llvm::Function& function : module) {
+    if (!function.isDeclaration() || function.isIntrinsic()) continue;
+    const std::string name = function.getName().str();
+    imports[name] = cpu::find_function(name);
+    if (!imports[name]) throw DeviceError("the function `{}` is missing from this machine's libraries", name);
+  }
+  return imports;
+}
+
+CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
+  const cpu::Processor processor(target);
+  const Machine& machine = Machine::of(target);
+  llvm::LLVMContext context;
+  llvm::Module module("treadle", context);
+  machine.prepare(module);
+
+  std::vector<cpu::EmittedKernel> emitted;
+  for (const Function& kernel : kernels) {
+    emitted.push_back(cpu::emit_kernel(cpu::expand_operations(kernel, processor), processor, module));
+  }
+  std::string problems;
+  if (llvm::raw_string_ostream out(problems); llvm::verifyModule(module, &out)) broken(problems);
+
+  const std::string_view vectorising = has_vectors(module) ? "" : kVectorisingPasses;
+  machine.run_passes(module, fmt::format("function({}{}{})", kTidyPasses, vectorising, kFinalPasses));
+
+  CpuCode result;
+  llvm::raw_string_ostream(result.source) << module;
+  const auto imports = imports_of(module);
+  const auto code = std::make_shared<LoadedCode>();
+  code->load(machine.make_object(module), imports);
+  for (auto& [entry, failures] : emitted) {
+    result.kernels.push_back(runtime::make_cpu_kernel(code->entry(entry->getName().str()), std::move(failures), code));
+  }
+  return result;
+}
+
+}  // namespace
+
+CpuCode compile_for_cpu(const std::vector<Function>& kernels, const Target& target) {
+  CpuCode result;
+  // LLVM recurses over expressions, and never checks how much stack is left.
+  if (!kernels.empty()) run_on_new_stack([&] { result = compile(kernels, target); });
+  return result;
+}
+
+}  // namespace treadle
