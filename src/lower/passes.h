@@ -8,5 +8,6 @@
 namespace treadle {
 
 Function widen_narrow_floats(const Function& function, const Target& target);
+Function pack_lanes(const Function& function, const Target& target);
 
 }  // namespace treadle
