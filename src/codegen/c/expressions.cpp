@@ -1,0 +1,135 @@
+#include "codegen/c/expressions.h"
+
+#include "ir/operators.h"
+#include "ir/traverse.h"
+
+namespace treadle::c {
+namespace {
+
+/// C computes on these as `int`.
+bool is_promoted(DataType type) { return !type.is_float() && type.bits < 32; }
+
+/// Whether C's promotion turns any `from` into the same value of `to`, so that a cast would say nothing.
+bool promotes_to(DataType to, DataType from) {
+  if (!is_promoted(from) || !to.is_integer()) return false;
+  return to == kInt32 ||
+         (is_promoted(to) && (from.is_bool() || (to.bits > from.bits && (to.is_signed() || from.is_unsigned()))));
+}
+
+std::string_view symbol(BinaryOp op) {
+  static constexpr std::string_view kSymbols[] = {"+", "-",  "*",  "/",  "%",  "",  "",   "",  "",   "&",  "|",
+                                                  "^", "<<", ">>", "==", "!=", "<", "<=", ">", ">=", "&&", "||"};
+  const std::string_view text = kSymbols[static_cast<int>(op)];
+  ensure(!text.empty(), "lowering or the dialect deals with every operator that C lacks");
+  return text;
+}
+
+}  // namespace
+
+const std::string& ExpressionWriter::declare(const Var& var) { return variables_[var] = names_.claim(var.name()); }
+
+const std::string& ExpressionWriter::declare(const Buffer& buffer) {
+  const std::string& name = buffers_[buffer] = names_.claim(buffer->name);
+  variables_.try_emplace(buffer->data, name);
+  return name;
+}
+
+Code ExpressionWriter::element(const Buffer& buffer, const std::vector<Expr>& indices) {
+  const auto name = buffers_.find(buffer);
+  ensure(name != buffers_.end(), "a kernel declares the buffers that it uses");
+  return {fmt::format("{}[{}]", name->second, (*this)(extract_lane(indices.front(), 0)))};
+}
+
+Code ExpressionWriter::operator()(const Expr& expr) {
+  ExpressionWriter& code = *this;
+  const SiteScope here(expr.site());
+  return match(
+      expr, [&](const IntImm& number) { return dialect_.literal(number); },
+      [&](const FloatImm& number) { return dialect_.literal(number); },
+      [&](const StringImm& text) { return quoted(text.value); },
+      [&](const Variable&) {
+        const auto name = variables_.find(Var::from(expr));
+        ensure(name != variables_.end(), "a kernel binds the variables that it uses");
+        return Code{name->second};
+      },
+      [&](const Not& node) { return prefix("!", code(node.value)); },
+      [&](const Select& node) { return choice(code(node.condition), code(node.then), code(node.otherwise)); },
+      [&](const Load& load) { return dialect_.load(expr.type(), element(load.buffer, load.indices)); },
+      [&](const AddressOf& address) { return prefix("&", element(address.buffer, address.indices)); },
+      [&](const Broadcast& node) { return dialect_.vector(expr.type(), std::vector(node.lanes, code(node.value))); },
+      [&](const Ramp& ramp) {
+        std::vector<Code> lanes(ramp.lanes);
+        for (int lane = 0; lane < ramp.lanes; ++lane) lanes[lane] = code(extract_lane(expr, lane));
+        return dialect_.vector(expr.type(), lanes);
+      },
+      [&](const auto& node) { return write(node); });
+}
+
+Code ExpressionWriter::wrapped(DataType type, const Code& value) {
+  return is_promoted(type) ? cast_to(dialect_.type_name(type), value) : value;
+}
+
+Code ExpressionWriter::write(const Cast& node) {
+  const DataType from = node.value.type();
+  Code value = (*this)(node.value);
+  if (node.type.is_vector()) {
+    ensure(from.bits == 8 && node.type.bits == 8, "a vector is cast only between bools and their bytes");
+    return value;
+  }
+  if (node.type == from || promotes_to(node.type, from)) return value;
+  if (auto special = dialect_.convert(node.type, from, value)) return *special;
+  if (node.type.is_bool()) return infix(value, "!=", number("0"));
+  return cast_to(dialect_.type_name(node.type), value);
+}
+
+Code ExpressionWriter::write(const Reinterpret& node) {
+  const DataType from = node.value.type();
+  Code value = (*this)(node.value);
+  if (from.is_scalar() && node.type.is_scalar()) return dialect_.reinterpret(node.type, from, value);
+  ensure(dialect_.type_name(from) == dialect_.type_name(node.type), "a vector is reinterpreted only as its words");
+  return value;
+}
+
+Code ExpressionWriter::write(const Binary& node) {
+  using enum BinaryOp;
+  const DataType type = node.a.type();
+  ensure(type.is_scalar(), "arithmetic on vectors has been split into lanes");
+  Code a = (*this)(node.a);
+  // A shift's count needs no suffix, since its type has no say in the result.
+  const Code b = is_shift(node.op) && as_int(node.b) ? number(std::to_string(*as_int(node.b))) : (*this)(node.b);
+  if (auto special = dialect_.operate(node.op, type, a, b)) return *special;
+  if (node.op == mul && type == uint_type(16)) a = cast_to(dialect_.type_name(kUInt32), a);  // too big for an int
+  const Code result = infix(a, symbol(node.op), b);
+  const bool may_leave_range = node.op <= mul || node.op == shift_left || (node.op == div && type.is_signed());
+  return may_leave_range ? wrapped(type, result) : result;
+}
+
+Code ExpressionWriter::write(const Shuffle& node) {
+  const Expr all = concatenate(node.vectors);
+  std::vector<Code> lanes;
+  for (const int position : node.lanes) {
+    const Expr lane = extract_lane(all, position);
+    const auto* pick = lane.as<Shuffle>();
+    const bool is_of_vector = pick && pick->vectors.size() == 1 && pick->vectors[0].type().is_vector();
+    lanes.push_back(is_of_vector && !pick->vectors[0].as<Shuffle>()
+                        ? dialect_.lane((*this)(pick->vectors[0]), pick->lanes[0])
+                        : (*this)(lane));
+  }
+  return lanes.size() == 1 ? lanes[0] : dialect_.vector(all.type().with_lanes(std::ssize(lanes)), lanes);
+}
+
+Code ExpressionWriter::write(const Call& node) {
+  std::vector<Code> operands;
+  for (const Expr& operand : node.operands) operands.push_back((*this)(operand));
+  if (node.intrinsic == Intrinsic::bitwise_not) return wrapped(node.type, prefix("~", operands[0]));
+  if (node.intrinsic != Intrinsic::call_extern && node.intrinsic != Intrinsic::call_pure_extern) {
+    return dialect_.intrinsic(node, operands);
+  }
+  const std::string& function = node.operands[0].as<StringImm>()->value;
+  if (!is_identifier(function)) throw ProgramError("{} is not the name of a C function", operands[0]);
+  const Code result = call_to(function, {operands.begin() + 1, operands.end()});
+  // The function may return another type than the program says.
+  return node.type.is_void() ? result : cast_to(dialect_.type_name(node.type), result);
+}
+
+}  // namespace treadle::c

@@ -1,0 +1,217 @@
+// CUDA C as a dialect of the shared emitter.
+
+#include "codegen/cuda/emit.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/c/kernel.h"
+#include "codegen/cuda/helpers.h"
+#include "ir/operators.h"
+
+namespace treadle {
+namespace {
+
+using c::call_to;
+using c::cast_to;
+using c::Code;
+
+constexpr int kAllocationAlignment = 16;
+
+constexpr std::string_view kBuiltIns =
+    "threadIdx blockIdx blockDim gridDim warpSize printf min max fabs fabsf rint rintf STD NOMINMAX THROWBADALLOC "
+    "float2 float4 double2 int2 int4 uint2 uint4 longlong2 ulonglong2 alloca assert offsetof va_arg va_copy va_end "
+    "va_start";
+
+bool is_narrow_float(DataType type) { return type.is_float() && type.bits == 16; }
+
+/// The shortest digits that read back as `value`, in the form of a float.
+std::string float_digits(auto value) {
+  const std::string digits = fmt::format("{}", value);
+  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+}
+
+class CudaDialect final : public c::Dialect {
+ public:
+  explicit CudaDialect(const Target& target) : helpers_(target.compute_capability()) {}
+
+  std::string prelude() const { return helpers_.text(); }
+
+ private:
+  void reserve_names(c::Names& names) const override {
+    names.reserve(kBuiltIns);
+    names.reserve(cuda::kHelperNames);
+    for (const IntrinsicInfo& row : all_intrinsics()) {
+      if (row.is_lanewise()) names.reserve(fmt::format("{0} {0}f", row.name));
+    }
+    for (const std::string_view prefix : {"cuda", "CUDA", "CU_", "NV_"}) names.reserve_prefix(prefix);
+  }
+
+  std::string type_name(DataType type) override {
+    if (type.is_scalar()) return helpers_.type(type);
+    if (type.bits < 32) {  // held as words
+      return type_name(type.bytes() <= 4 ? uint_type(8 * type.bytes()) : kUInt32.with_lanes(type.bytes() / 4));
+    }
+    if (type.is_float()) return fmt::format("{}{}", helpers_.type(type.element()), type.lanes);
+    return fmt::format("{}{}{}", type.is_signed() ? "" : "u", type.bits == 32 ? "int" : "longlong", type.lanes);
+  }
+
+  Code literal(const IntImm& number) override {
+    const auto [type, value] = number;
+    if (type.is_bool()) return {value != 0 ? "true" : "false"};
+    if (type.bits < 32) return c::number(std::to_string(value));
+    const std::string_view length = type.bits == 64 ? "LL" : "";
+    if (type.is_unsigned()) {
+      const auto bits = static_cast<uint64_t>(value);
+      return {bits < 0xFFFF ? fmt::format("{}u{}", bits, length) : fmt::format("{:#x}u{}", bits, length)};
+    }
+    // C reads -2147483648 as the negation of a number that an int cannot hold.
+    if (value == as_int(min_value(type))) return c::infix(literal(IntImm{type, value + 1}), "-", {"1"});
+    return c::number(fmt::format("{}{}", value, length));
+  }
+
+  Code literal(const FloatImm& number) override {
+    const auto [type, value] = number;
+    if (type.bits == 16 || !std::isfinite(value)) {
+      const std::string bits = fmt::format("{:#x}u /* {} */", float_to_bits(type, value), value);
+      return reinterpret(type, uint_type(type.bits), {bits});
+    }
+    return c::number(type.bits == 32 ? float_digits(static_cast<float>(value)) + "f" : float_digits(value));
+  }
+
+  std::optional<Code> convert(DataType to, DataType from, const Code& value) override {
+    if (is_narrow_float(from)) {
+      ensure(to == kFloat32, "a narrow float is cast only to float32");
+      return call_to(helpers_.to_float(from), {value});
+    }
+    if (!is_narrow_float(to)) return std::nullopt;
+    ensure(from.bits <= 32, "wider numbers become narrow floats by way of float32");
+    return call_to(helpers_.to_narrow(to, from.bits < 32 ? kInt32 : from), {value});
+  }
+
+  Code reinterpret(DataType to, DataType from, const Code& value) override {
+    if (to == from) return value;
+    if (is_narrow_float(from)) return reinterpret(to, uint_type(16), c::postfix(value, ".bits"));
+    if (is_narrow_float(to)) return call_to(helpers_.from_bits(to), {value});
+    if (from == kFloat32) return call_to(to.is_signed() ? "__float_as_int" : "__float_as_uint", {value});
+    if (to == kFloat32) return call_to(from.is_signed() ? "__int_as_float" : "__uint_as_float", {value});
+    if (from == kFloat64) return reinterpret(to, kInt64, call_to("__double_as_longlong", {value}));
+    if (to == kFloat64)
+      return call_to("__longlong_as_double", {from.is_handle() ? cast_to("long long", value) : value});
+    return cast_to(type_name(to), value);
+  }
+
+  std::optional<Code> operate(BinaryOp op, DataType type, const Code& a, const Code& b) override {
+    if (is_narrow_float(type)) helpers_.narrow_operator(op, type);
+    if (op != BinaryOp::min && op != BinaryOp::max) return std::nullopt;
+    return call_to(type.is_float() ? helpers_.extreme(op, type) : to_string(op), {a, b});
+  }
+
+  Code intrinsic(const Call& call, const std::vector<Code>& operands) override {
+    switch (call.intrinsic) {
+      case Intrinsic::assume: return call_to("__builtin_assume", operands);
+      case Intrinsic::cta_sync: return call_to("__syncthreads", {});
+      case Intrinsic::warp_sync: return call_to("__syncwarp", {});
+      default: break;
+    }
+    const IntrinsicInfo& row = info(call.intrinsic);
+    if (!row.is_lanewise()) throw ProgramError("`{}` cannot run on a GPU", row.name);
+    if (row.typing == Typing::float_test) return call_to(row.name, operands);
+    if (call.type.is_integer()) return integer_function(call.intrinsic, call.type, operands[0]);
+    if (call.intrinsic == Intrinsic::sigmoid) return call_to(helpers_.sigmoid(call.type), operands);
+    const std::string_view name = call.intrinsic == Intrinsic::abs     ? "fabs"
+                                  : call.intrinsic == Intrinsic::round ? "rint"
+                                                                       : row.name;
+    return call_to(fmt::format("{}{}", name, call.type == kFloat32 ? "f" : ""), operands);
+  }
+
+  Code integer_function(Intrinsic function, DataType type, const Code& value) {
+    const auto as_result = [&](const Code& code) { return type == kInt32 ? code : cast_to(type_name(type), code); };
+    if (function == Intrinsic::abs) {
+      if (type.is_unsigned()) return value;
+      return as_result(call_to(helpers_.magnitude(type.bits == 64 ? type : kInt32), {value}));
+    }
+    const bool would_extend_sign = type.bits < 32 && type.is_signed();
+    const Code count =
+        call_to(fmt::format("__{}{}", function == Intrinsic::clz ? "clz" : "popc", type.bits == 64 ? "ll" : ""),
+                {would_extend_sign ? cast_to(type_name(uint_type(type.bits)), value) : value});
+    if (type.bits >= 32) return as_result(count);
+    return function == Intrinsic::clz ? c::infix(count, "-", {std::to_string(32 - type.bits)}) : count;
+  }
+
+  Code vector(DataType type, const std::vector<Code>& lanes) override {
+    ensure(type.bits >= 32, "narrow lanes have been packed into words");
+    return {fmt::format("{}{{{}}}", type_name(type), join(lanes))};
+  }
+
+  Code lane(const Code& vector, int position) override {
+    return c::postfix(vector, fmt::format(".{}", "xyzw"[position]));
+  }
+
+  Code load(DataType type, const Code& element) override {
+    if (type.is_scalar()) return element;
+    return c::prefix("*", cast_to(fmt::format("const {}*", type_name(type)), c::prefix("&", element)));
+  }
+
+  Code store(const Store& store, const Code& element, const Code& value) override {
+    const DataType type = store.value.type();
+    const auto address_as = [&](DataType pointee) {
+      return cast_to(type_name(pointee) + "*", c::prefix("&", element));
+    };
+    if (!store.is_streaming || store.buffer->scope != Scope::global) {
+      return {fmt::format("{} = {}", type.is_scalar() ? element : c::prefix("*", address_as(type)), value)};
+    }
+    if (type.is_vector() || type.bits >= 32) return call_to("__stcs", {address_as(type), value});
+    const DataType bits = uint_type(type.bits);
+    return call_to("__stcs", {address_as(bits), reinterpret(bits, type, value)});
+  }
+
+  std::string pointer_type(const Buffer& buffer, bool is_written) override {
+    return fmt::format("{}{}*", is_written ? "" : "const ", type_name(buffer->type));
+  }
+
+  std::string parameter(const Buffer& buffer, bool is_written, const std::string& name) override {
+    return fmt::format("{} {}{}", pointer_type(buffer, is_written), buffer->is_exclusive ? "__restrict__ " : "", name);
+  }
+
+  std::string allocation(const Buffer& buffer, const std::string& name) override {
+    const std::string type = type_name(buffer->type);
+    const int alignment = std::max(buffer->alignment, kAllocationAlignment);
+    if (buffer->scope == Scope::shared_dynamic) {
+      return fmt::format("{0}* {1} = ({0}*){2}", type, name, helpers_.dynamic_shared(alignment));
+    }
+    const auto count = as_int(buffer->shape.front());
+    if (!count) broken("a kernel's allocations have constant sizes");
+    return fmt::format("{}__align__({}) {} {}[{}]", buffer->scope == Scope::shared ? "__shared__ " : "", alignment,
+                       type, name, std::max<int64_t>(*count, 1));
+  }
+
+  Code thread_index(ThreadAxis axis) override { return {to_string(axis)}; }
+
+  std::vector<Code> failure(const std::string& message) override {
+    return {call_to("printf", {c::quoted("%s\n"), c::quoted(message)}), call_to("__trap", {})};
+  }
+
+  std::string kernel_prefix(const Launch& launch) override {
+    Expr threads = int64(1);
+    for (const ThreadIndex& index : launch.indices) {
+      if (is_thread_axis(index.axis)) threads = threads * index.extent;
+    }
+    // With no bound, ptxas may use more registers than the largest block has.
+    constexpr int64_t kMostThreads = 1024;
+    const int64_t bound = std::clamp<int64_t>(as_int(threads).value_or(kMostThreads), 1, kMostThreads);
+    return fmt::format(R"(extern "C" __global__ void __launch_bounds__({}))", bound);
+  }
+
+  cuda::Helpers helpers_;
+};
+
+}  // namespace
+
+CudaSource emit_cuda(const std::vector<Function>& kernels, const Target& target) {
+  CudaDialect dialect(target);
+  c::KernelSources sources = c::emit_kernels(kernels, dialect);
+  return {dialect.prelude() + sources.text, std::move(sources.names)};
+}
+
+}  // namespace treadle

@@ -1,0 +1,126 @@
+#include "codegen/cuda/helpers.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace treadle::cuda {
+namespace {
+
+std::string ptx_type(DataType type) {
+  if (type == kBFloat16) return "bf16";
+  return fmt::format("{}{}", type.is_float() ? 'f' : type.is_signed() ? 's' : 'u', type.bits);
+}
+
+/// A variable as an operand of `asm`.
+std::string asm_operand(std::string_view access, DataType type, std::string_view name) {
+  if (type.bits == 16) return fmt::format(R"("{}h"({}.bits))", access, name);
+  return fmt::format(R"("{}{}"({}))", access, type.is_float() ? 'f' : 'r', name);
+}
+
+}  // namespace
+
+void Helpers::define(std::string definition) {
+  if (std::ranges::find(definitions_, definition) == definitions_.end()) definitions_.push_back(std::move(definition));
+}
+
+void Helpers::define_function(std::string_view signature, std::string_view body) {
+  define(fmt::format("__device__ __forceinline__ {} {{\n  {}\n}}\n", signature, body));
+}
+
+void Helpers::define_instruction(std::string_view name, std::string_view opcode, DataType result,
+                                 const std::vector<DataType>& operands) {
+  std::vector<std::string> parameters;
+  std::vector<std::string> inputs;
+  for (const DataType operand : operands) {
+    const std::string_view parameter = parameters.empty() ? "a" : "b";
+    parameters.push_back(fmt::format("{} {}", type(operand), parameter));
+    inputs.push_back(asm_operand("", operand, parameter));
+  }
+  define_function(fmt::format("{} {}({})", type(result), name, join(parameters)),
+                  fmt::format("{} result;\n  asm(\"{} %0, %1{};\" : {} : {});\n  return result;", type(result), opcode,
+                              operands.size() > 1 ? ", %2" : "", asm_operand("=", result, "result"), join(inputs)));
+}
+
+std::string Helpers::type(DataType scalar) {
+  static constexpr const char* kSigned[] = {"signed char", "short", "int", "long long"};
+  static constexpr const char* kUnsigned[] = {"unsigned char", "unsigned short", "unsigned", "unsigned long long"};
+  if (scalar.is_integer()) return (scalar.is_signed() ? kSigned : kUnsigned)[std::countr_zero(scalar.bits) - 3];
+  if (!scalar.is_float()) return scalar.is_bool() ? "bool" : scalar.is_handle() ? "void*" : "void";
+  if (scalar.bits > 16) return scalar.bits == 32 ? "float" : "double";
+  std::string name = scalar == kFloat16 ? "half" : "bfloat16";
+  define(fmt::format("struct {} {{\n  unsigned short bits;\n}};\n", name));
+  return name;
+}
+
+std::string Helpers::from_bits(DataType narrow) {
+  define_function(fmt::format("{0} as_{0}(unsigned short bits)", type(narrow)), "return {bits};");
+  return "as_" + type(narrow);
+}
+
+std::string Helpers::to_float(DataType narrow) {
+  if (narrow == kFloat16) {
+    define_instruction("to_float", "cvt.f32.f16", kFloat32, {narrow});
+  } else {
+    define_function(fmt::format("float to_float({} a)", type(narrow)),
+                    "return __uint_as_float((unsigned)a.bits << 16);");
+  }
+  return "to_float";
+}
+
+std::string Helpers::to_narrow(DataType narrow, DataType from) {
+  if (narrow == kBFloat16 && compute_capability_ < 80) {
+    throw ProgramError("computing in bfloat16 needs sm_80 or later, but the target is sm_{}", compute_capability_);
+  }
+  std::string name = "to_" + type(narrow);
+  define_instruction(name, fmt::format("cvt.rn.{}.{}", ptx_type(narrow), ptx_type(from)), narrow, {from});
+  return name;
+}
+
+// Naming the rounding keeps ptxas from fusing a product into a sum, which would round once where NumPy rounds twice.
+void Helpers::narrow_operator(BinaryOp op, DataType narrow) {
+  ensure(op <= BinaryOp::mul, "other operations on narrow floats have been widened");
+  static constexpr std::string_view kOpcodes[] = {"add", "sub", "mul"};
+  define_instruction(fmt::format("operator{}", op),
+                     fmt::format("{}.rn.{}", kOpcodes[static_cast<int>(op)], ptx_type(narrow)), narrow,
+                     {narrow, narrow});
+}
+
+std::string Helpers::extreme(BinaryOp op, DataType real) {
+  std::string name = op == BinaryOp::min ? "minimum" : "maximum";
+  if (real == kFloat32 && compute_capability_ >= 80) {
+    define_instruction(name, fmt::format("{}.NaN.f32", op), real, {real, real});
+  } else {
+    define_function(fmt::format("{0} {1}({0} a, {0} b)", type(real), name),
+                    fmt::format("return isnan(a) || isnan(b) ? a + b : f{}(a, b);", op));
+  }
+  return name;
+}
+
+std::string Helpers::sigmoid(DataType real) {
+  define_function(fmt::format("{0} sigmoid({0} a)", type(real)),
+                  fmt::format("return 1 / (1 + exp{}(-a));", real == kFloat32 ? "f" : ""));
+  return "sigmoid";
+}
+
+std::string Helpers::magnitude(DataType whole) {
+  define_function(fmt::format("{0} magnitude({0} a)", type(whole)),
+                  fmt::format("return a < 0 ? 0 - ({})a : a;", type(uint_type(whole.bits))));
+  return "magnitude";
+}
+
+std::string Helpers::dynamic_shared(int alignment) {
+  dynamic_shared_alignment_ = std::max(dynamic_shared_alignment_, alignment);
+  return "dynamic_shared";
+}
+
+std::string Helpers::text() const {
+  std::string text;
+  for (const std::string& definition : definitions_) text += definition + "\n";
+  if (dynamic_shared_alignment_ != 0) {
+    text +=
+        fmt::format("extern __shared__ __align__({}) unsigned char dynamic_shared[];\n\n", dynamic_shared_alignment_);
+  }
+  return text;
+}
+
+}  // namespace treadle::cuda

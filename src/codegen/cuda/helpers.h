@@ -1,0 +1,54 @@
+// The few types and functions that generated CUDA C defines for itself. NVIDIA's headers would double the time to
+// compile, and are not there without the toolkit.
+
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace treadle::cuda {
+
+/// The names that helpers may take, separated by spaces.
+inline constexpr std::string_view kHelperNames =
+    "half bfloat16 as_half as_bfloat16 to_half to_bfloat16 to_float minimum maximum sigmoid magnitude dynamic_shared";
+
+/// Collects the definitions that a source needs. Each method defines a helper, and returns its name.
+class Helpers {
+ public:
+  explicit Helpers(int compute_capability) : compute_capability_(compute_capability) {}
+
+  /// The C type of a scalar. Only the narrow floats need a definition.
+  std::string type(DataType scalar);
+
+  std::string from_bits(DataType narrow);
+  std::string to_float(DataType narrow);
+  /// Rounds a float32, an int32 or a uint32.
+  std::string to_narrow(DataType narrow, DataType from);
+  /// The operator +, - or *.
+  void narrow_operator(BinaryOp op, DataType narrow);
+
+  /// `min` or `max` of floats: NaN if either is.
+  std::string extreme(BinaryOp op, DataType real);
+  std::string sigmoid(DataType real);
+  /// `abs` of an int32 or int64, defined for the smallest one too.
+  std::string magnitude(DataType whole);
+  std::string dynamic_shared(int alignment);
+
+  /// The definitions, each after those that it uses.
+  std::string text() const;
+
+ private:
+  void define(std::string definition);
+  void define_function(std::string_view signature, std::string_view body);
+  /// A function that is one PTX instruction on its parameters `a` and `b`.
+  void define_instruction(std::string_view name, std::string_view opcode, DataType result,
+                          const std::vector<DataType>& operands);
+
+  int compute_capability_;
+  std::vector<std::string> definitions_;
+  int dynamic_shared_alignment_ = 0;
+};
+
+}  // namespace treadle::cuda
