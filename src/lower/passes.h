@@ -7,6 +7,12 @@
 
 namespace treadle {
 
+// From the block level. These four run first, in this order, and leave no block.
+Function resolve_matches(const Function& function, const Target& target);
+Function hoist_inits(const Function& function, const Target& target);
+Function place_buffers(const Function& function, const Target& target);
+Function remove_blocks(const Function& function, const Target& target);
+
 Function widen_narrow_floats(const Function& function, const Target& target);
 Function pack_lanes(const Function& function, const Target& target);
 

@@ -1,0 +1,13 @@
+// Proofs that an element has been written, where arith/regions.h only says that it may have been.
+
+#pragma once
+
+#include "arith/accesses.h"
+
+namespace treadle {
+
+/// Whether `write`, as the variables `swept` of its loops cover their ranges, certainly stores each element of the
+/// buffer that `read` may touch. Every other variable has the same value at both.
+bool covers(const Access& write, const VarSet& swept, const Access& read, Analyzer& analyzer);
+
+}  // namespace treadle

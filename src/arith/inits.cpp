@@ -1,0 +1,163 @@
+#include "arith/inits.h"
+
+#include <algorithm>
+
+#include "arith/regions.h"
+#include "ir/operators.h"
+#include "ir/queries.h"
+#include "ir/substitute.h"
+
+namespace treadle {
+namespace {
+
+VarSet binding_variables(const Block& block, bool of_reduction) {
+  VarSet found;
+  for (const Iterator& iterator : block.iterators) {
+    if ((iterator.kind == IterKind::reduce) == of_reduction) found.merge(variables_in(iterator.binding));
+  }
+  return found;
+}
+
+/// Why the init of the block at the end of `path`, under `guard`, cannot run before the rest of the loop, or "".
+std::string memory_obstacle(std::span<const Stmt> path, const Expr& guard) {
+  const Stmt& init = path.back().as<Block>()->init;
+  Analyzer analyzer(Arithmetic::indices);
+  const std::vector<Access> accesses = accesses_in(path.front(), analyzer);
+  StorageUse use{.read = storage_use(guard).read};
+  for (const Access& access : accesses) {
+    if (!access.is_inside(init) || (access.owner && *access.owner >= path.size())) continue;
+    if (access.owner) return fmt::format("it uses `{}`, which is allocated inside that loop", access.storage);
+    (access.is_write ? use.written : use.read).insert(access.storage);
+  }
+  for (const Access& access : accesses) {
+    const bool clashes = use.written.contains(access.storage) || (access.is_write && use.read.contains(access.storage));
+    if (clashes && !access.is_inside(path.back())) {
+      return fmt::format("another statement in that loop also uses `{}`", access.storage);
+    }
+  }
+  return "";
+}
+
+/// The block that runs only the init, in each instance that the reduction's loops `steps` do not decide against.
+Block init_block(const Block& block, const Expr& condition, const VarSet& steps) {
+  Block init{.name = block.name + "_init", .matches = block.matches, .body = block.init};
+  bool loses_spatial_guard = false;
+  for (const Expr& part : conjuncts(condition)) {
+    if (uses_any(part, steps)) {
+      loses_spatial_guard |= uses_any(part, binding_variables(block, false));
+    } else {
+      init.predicate = both(init.predicate, part);
+    }
+  }
+  for (const Iterator& iterator : block.iterators) {
+    if (iterator.kind == IterKind::reduce) continue;
+    init.iterators.push_back(iterator);
+    if (!loses_spatial_guard) continue;
+    init.predicate = both(init.predicate, both(ge(iterator.binding, 0), lt(iterator.binding, iterator.extent)));
+  }
+  return init;
+}
+
+class InitSeparator : public Rewriter {
+ private:
+  Expr rewrite(const Expr& expr) override { return expr; }
+
+  Stmt rewrite(const Stmt& stmt) override {
+    path_.push_back(stmt);
+    const auto* block = stmt.as<Block>();
+    const bool is_hoisted = block && block->init && hoist(*block);
+    Stmt result = rewrite_children(stmt);
+    path_.pop_back();
+    if (block && block->init) result = without_init(*result.as<Block>(), is_hoisted);
+    if (const auto* loop = stmt.as<For>(); loop && nests_before_.contains(loop->var)) {
+      result = sequence({separate_inits(sequence(nests_before_[loop->var])), result});
+    }
+    return result;
+  }
+
+  bool hoist(const Block& block) {
+    const VarSet steps = reduction_variables(block);
+    const auto outermost = std::ranges::find_if(path_, [&](const Stmt& stmt) {
+      const auto* loop = stmt.as<For>();
+      return loop && steps.contains(loop->var);
+    });
+    if (outermost == path_.end()) return false;
+    // An iterator or a let further out may hide another loop of the reduction.
+    for (const Stmt& outer : std::span(path_.begin(), outermost)) {
+      if (const auto* let = outer.as<Let>(); let && steps.contains(let->var)) return false;
+      if (const auto* parent = outer.as<Block>()) {
+        const auto is_step = [&](const Iterator& iterator) { return steps.contains(iterator.var); };
+        if (std::ranges::any_of(parent->iterators, is_step)) return false;
+      }
+    }
+    const Stmt nest = init_nest(std::span(outermost, path_.end())).nest;
+    if (nest) nests_before_[outermost->as<For>()->var].push_back(nest);
+    return static_cast<bool>(nest);
+  }
+
+  static Stmt without_init(Block block, bool is_hoisted) {
+    if (!block.alignments.empty()) block.writes = writes_of(block);  // they count in this list
+    Expr is_first;
+    for (const Iterator& iterator : block.iterators) {
+      if (iterator.kind == IterKind::reduce) is_first = both(is_first, eq(iterator.var, 0));
+    }
+    if (!is_hoisted) block.body = sequence({guarded(is_first, block.init), block.body});
+    block.init = {};
+    return block;
+  }
+
+  std::vector<Stmt> path_;
+  VarMap<std::vector<Stmt>> nests_before_;
+};
+
+}  // namespace
+
+VarSet reduction_variables(const Block& block) { return binding_variables(block, true); }
+
+InitNest init_nest(std::span<const Stmt> path) {
+  const Block& block = *path.back().as<Block>();
+  const auto refusal = [](std::string reason) { return InitNest{.obstacle = std::move(reason)}; };
+  const VarSet reducing = reduction_variables(block);
+  const VarSet spatial = binding_variables(block, false);
+
+  std::vector<const For*> kept;
+  VarSet steps;
+  Expr condition = block.predicate;
+  for (size_t i = 0; i + 1 < path.size(); ++i) {
+    const auto* branch = path[i].as<If>();
+    const auto* loop = path[i].as<For>();
+    if (branch && !branch->otherwise) {
+      condition = both(condition, branch->condition);
+    } else if (!loop) {
+      if (!path[i].as<Seq>()) return refusal("there is more than loops between the two");
+    } else if (spatial.contains(loop->var) || (loop->is_launched() && !reducing.contains(loop->var))) {
+      if (reducing.contains(loop->var) || uses_any(loop->extent, steps) || loop->extent.effect() != Effect::none) {
+        return refusal(fmt::format("loop `{}` mixes the reduction with another axis", loop->var));
+      }
+      kept.push_back(loop);
+    } else if (reducing.contains(loop->var) || is_constant(loop->extent, 1)) {
+      steps.insert(loop->var);
+    } else {
+      return refusal(fmt::format("loop `{}` repeats the block", loop->var));
+    }
+  }
+  if (jumps_out(path.front().as<For>()->body)) return refusal("that loop may end early");
+  const Block init = init_block(block, condition, steps);
+  if (std::string obstacle = memory_obstacle(path, init.predicate); !obstacle.empty()) return refusal(obstacle);
+
+  Stmt nest = init;
+  for (size_t i = kept.size(); i-- > 0;) {
+    nest =
+        For{.var = kept[i]->var, .extent = kept[i]->extent, .body = nest, .kind = kept[i]->kind, .axis = kept[i]->axis};
+  }
+  VarMap<Expr> first_step;
+  for (const Var& var : steps) first_step[var] = constant(var.type(), 0);
+  for (const Iterator& iterator : block.iterators) {
+    if (iterator.kind == IterKind::reduce) first_step[iterator.var] = constant(iterator.var.type(), 0);
+  }
+  return {.nest = fresh_copy(nest, first_step)};
+}
+
+Stmt separate_inits(const Stmt& root) { return InitSeparator()(root); }
+
+}  // namespace treadle
