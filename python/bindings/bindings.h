@@ -11,6 +11,8 @@ namespace treadle::python {
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
+void bind_tensors(nb::module_& module);
+void bind_executable(nb::module_& module);
 
 /// A `treadle.Executable` that runs the module.
 nb::object make_executable(runtime::Module module);

@@ -5,4 +5,6 @@
 NB_MODULE(_core, module) {
   using namespace treadle::python;
   bind_errors(module);
+  bind_tensors(module);
+  bind_executable(module);
 }

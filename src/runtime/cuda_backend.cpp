@@ -1,0 +1,135 @@
+// A CUDA device's memory, streams and clock.
+
+#include <memory>
+
+#include "runtime/backend.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/per_device.h"
+#include "support/error.h"
+
+namespace treadle::runtime {
+namespace cuda {
+namespace {
+
+struct EventDeleter {
+  void operator()(Event event) const { driver().destroy_event(event); }
+};
+using OwnedEvent = std::unique_ptr<OpaqueEvent, EventDeleter>;
+
+OwnedEvent make_event(EventFlags flags) {
+  Event event = nullptr;
+  check(driver().create_event(&event, flags), "create an event");
+  return OwnedEvent(event);
+}
+
+void record(const OwnedEvent& event, Stream stream) {
+  check(driver().record_event(event.get(), stream), "record an event");
+}
+
+/// The device's default pool gives everything back at each synchronisation, and its settings are not ours to change.
+MemoryPool make_workspace_pool(int id) {
+  const OutsideCaptureScope outside_capture;
+  const PoolProperties properties{.device = id};
+  MemoryPool pool = nullptr;
+  check(driver().create_pool(&pool, &properties), "create a pool of workspace");
+  uint64_t kept = kKeptWorkspaceBytes;
+  check(driver().set_pool_attribute(pool, PoolAttribute::release_threshold, &kept), "set up a pool of workspace");
+  return pool;
+}
+
+/// Whether an allocation succeeded. Throws for any failure but a lack of memory.
+bool has_allocated(Result result) {
+  if (result != Result::out_of_memory) check(result, "allocate memory");
+  return result == Result::success;
+}
+
+/// Freeing fails only in a context that is already broken or shut down, where there is nothing left to free.
+void free_quietly(int id, FunctionRef<void()> free) noexcept {
+  try {
+    const DeviceScope scope(id);
+    free();
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+class CudaBackend final : public Backend {
+ public:
+  bool has_device(int id) const override { return id >= 0 && id < device_count(); }
+
+  void* allocate(int id, int64_t bytes) const override {
+    const DeviceScope scope(id);
+    const OutsideCaptureScope outside_capture;
+    void* memory = nullptr;
+    return has_allocated(driver().allocate(&memory, bytes)) ? memory : nullptr;
+  }
+
+  void release(int id, void* memory) const noexcept override {
+    free_quietly(id, [memory] {
+      const OutsideCaptureScope outside_capture;
+      driver().free(memory);
+    });
+  }
+
+  // While a graph is captured, these two become nodes of it, so that each replay has memory of its own.
+  void* take_workspace(int id, int64_t bytes, Stream stream) const override {
+    const DeviceScope scope(id);
+    MemoryPool pool = pools_.get(id, [id] { return make_workspace_pool(id); });
+    const OutsideCaptureScope outside_capture;
+    void* memory = nullptr;
+    return has_allocated(driver().allocate_async(&memory, bytes, pool, stream)) ? memory : nullptr;
+  }
+
+  void return_workspace(int id, void* memory, Stream stream) const noexcept override {
+    free_quietly(id, [=] {
+      const OutsideCaptureScope outside_capture;
+      driver().free_async(memory, stream);
+    });
+  }
+
+  void copy(int id, void* to, const void* from, int64_t bytes) const override {
+    const DeviceScope scope(id);
+    synchronize(id);
+    check(driver().copy(to, from, bytes), "copy a tensor");
+    synchronize(id);  // a copy to the device may return before it has landed
+  }
+
+  void synchronize(int id) const override {
+    const DeviceScope scope(id);
+    check(driver().synchronize_context(), "finish the work queued on the device");
+  }
+
+  void order_streams(int id, Stream working, Stream waiting) const override {
+    if (working == waiting) return;
+    const DeviceScope scope(id);
+    const OwnedEvent done = make_event(EventFlags::untimed);
+    record(done, working);
+    check(driver().stream_wait_event(waiting, done.get(), 0), "make one stream wait for another");
+  }
+
+  double time(int id, Stream stream, FunctionRef<void()> work) const override {
+    const DeviceScope scope(id);
+    const OwnedEvent start = make_event(EventFlags::timed);
+    const OwnedEvent end = make_event(EventFlags::timed);
+    record(start, stream);
+    work();
+    record(end, stream);
+    check(driver().synchronize_event(end.get()), "finish the work being timed");
+    float milliseconds = 0;
+    check(driver().elapsed_milliseconds(&milliseconds, start.get(), end.get()), "read a time");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  mutable PerDevice<MemoryPool> pools_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+const Backend& cuda_backend() {
+  static const Backend* const backend =
+      new cuda::CudaBackend;  // never destroyed, as tensors may outlive static objects
+  return *backend;
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,84 @@
+#include "runtime/function.h"
+
+#include <chrono>
+
+#include "runtime/bind_arguments.h"
+#include "runtime/execute.h"
+#include "runtime/formula.h"
+#include "support/error.h"
+
+namespace treadle::runtime {
+namespace {
+
+constexpr std::chrono::microseconds kBriefTime(50);
+
+/// Hashes the slots that decide how long a call takes: all but addresses and floats.
+uint64_t hash_sizes(const Signature& signature, std::span<const uint64_t> frame) {
+  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+  uint64_t hash = kOddMultiplier;
+  for (size_t slot = 0; slot < frame.size(); ++slot) {
+    const ParameterSpec* const spec = slot < signature.parameters.size() ? &signature.parameters[slot] : nullptr;
+    if (!spec || !(spec->is_tensor || spec->type.is_float())) hash = (hash ^ frame[slot]) * kOddMultiplier;
+  }
+  return hash;
+}
+
+}  // namespace
+
+Function::Function(Signature signature, Device::Kind device_kind, std::vector<Variant> variants)
+    : signature_(std::move(signature)), device_kind_(device_kind), variants_(variants.size()) {
+  ensure(!variants.empty(), "a function has a variant");
+  for (size_t i = 0; i < variants.size(); ++i) static_cast<Variant&>(variants_[i]) = std::move(variants[i]);
+}
+
+const Program& Function::program(size_t variant) const {
+  LazyVariant& lazy = variants_.at(variant);
+  if (const Program* const built = lazy.built) return *built;
+  const std::lock_guard lock(lazy.building);
+  if (!lazy.owned) {
+    lazy.owned = std::make_unique<const Program>(lazy.build());
+    lazy.built = lazy.owned.get();
+  }
+  return *lazy.owned;
+}
+
+void Function::operator()(std::span<const Argument> arguments, Stream stream) const {
+  Call(*this, arguments).run(stream);
+}
+
+Call::Call(const Function& function, std::span<const Argument> arguments)
+    : function_(function),
+      frame_(function.signature_.slots()),
+      device_(bind_arguments(function.signature_, function.device_kind_, arguments, frame_.span())),
+      program_(choose_program(false)),
+      sizes_(hash_sizes(function.signature_, frame_.span())),
+      is_brief_(program_ && sizes_ == function.brief_sizes_.load(std::memory_order_relaxed)) {}
+
+const Program* Call::choose_program(bool may_build) const {
+  const auto holds = [&](const std::optional<Formula>& test) { return !test || evaluate(*test, frame_.span()) != 0; };
+  for (size_t index = 0; index < function_.variants_.size(); ++index) {
+    const Function::LazyVariant& variant = function_.variants_[index];
+    if (!holds(variant.guard)) continue;
+    const Program* const program = may_build ? &function_.program(index) : variant.built.load();
+    if (!program || holds(program->plan.requirement)) return program;
+  }
+  throw ArgumentError("`{}` was not compiled for arguments of these sizes and alignments", function_.signature_.name);
+}
+
+void Call::run(Stream stream) {
+  if (!program_) program_ = choose_program(true);
+  frame_.resize(std::max<size_t>(frame_.size(), program_->plan.slots));
+  if (is_brief_) return execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
+
+  const auto start = std::chrono::steady_clock::now();
+  execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
+  is_brief_ = std::chrono::steady_clock::now() - start < kBriefTime;
+  if (is_brief_) function_.brief_sizes_.store(sizes_, std::memory_order_relaxed);
+}
+
+std::shared_ptr<const Function> Module::find(std::string_view name) const {
+  const auto found = std::ranges::find_if(functions, [&](const auto& one) { return one->signature().name == name; });
+  return found == functions.end() ? nullptr : *found;
+}
+
+}  // namespace treadle::runtime

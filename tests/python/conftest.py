@@ -1,0 +1,73 @@
+"""Fixtures that run one test on every target. Nothing here needs the checkout, so the tests also suit a wheel."""
+
+import numpy as np
+import pytest
+
+import treadle as td
+
+
+@pytest.fixture(params=["llvm", "cuda"])
+def target(request):
+    return request.param
+
+
+def _build(function, target, **options):
+    function = function.mod if isinstance(function, td.Schedule) else function
+    td.ir.assert_structural_equal(td.script.from_source(function.script()), function)
+    executable = td.compile(function, target=target, **options)
+    if not td.device(target).exist:
+        pytest.skip(f"compiled for {target}, but there is no device to run on")
+    return executable
+
+
+def _call(executable, target, *arguments):
+    device = td.device(target)
+    if device == td.cpu():
+        executable(*arguments)
+        return
+    arrays = {id(argument): argument for argument in arguments if isinstance(argument, np.ndarray)}
+    tensors = {key: td.tensor(array, device) for key, array in arrays.items()}
+    executable(*(tensors.get(id(argument), argument) for argument in arguments))
+    for key, array in arrays.items():
+        if array.flags.writeable:
+            array[...] = tensors[key].numpy()
+
+
+@pytest.fixture
+def build():
+    """`build(function, target, **options)` checks that the function prints and parses back, and compiles it.
+
+    It then skips the test if the target's device is missing.
+    """
+    return _build
+
+
+@pytest.fixture
+def call():
+    """`call(executable, target, *arguments)` moves NumPy arrays to the device, calls, and copies them back in place."""
+    return _call
+
+
+@pytest.fixture
+def run():
+    """`run(function, target, *arguments, **options)` is `build` and then `call`. It returns the executable."""
+
+    def run(function, target, *arguments, **options):
+        executable = _build(function, target, **options)
+        _call(executable, target, *arguments)
+        return executable
+
+    return run
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cuda_torch(torch):
+    """PyTorch, if it can use a GPU."""
+    if not (td.cuda().exist and torch.cuda.is_available()):
+        pytest.skip("needs a GPU, and PyTorch built for CUDA")
+    return torch
