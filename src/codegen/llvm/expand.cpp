@@ -1,19 +1,11 @@
 #include "codegen/llvm/expand.h"
 
+#include "codegen/llvm/bits.h"
 #include "codegen/llvm/inline_math.h"
-#include "ir/operators.h"
 #include "ir/traverse.h"
 
 namespace treadle::cpu {
 namespace {
-
-Expr operator&(const Expr& a, int64_t b) { return binary(BinaryOp::bit_and, a, b); }
-Expr operator|(const Expr& a, const Operand auto& b) { return binary(BinaryOp::bit_or, a, b); }
-Expr operator<<(const Expr& a, int64_t b) { return binary(BinaryOp::shift_left, a, b); }
-Expr operator>>(const Expr& a, int64_t b) { return binary(BinaryOp::shift_right, a, b); }
-
-Expr as(DataType element, const Expr& value) { return reinterpret(element.with_lanes(value.type().lanes), value); }
-Expr to(DataType element, const Expr& value) { return cast(element.with_lanes(value.type().lanes), value); }
 
 /// Drops the low `count` bits, rounding to nearest with ties to even.
 Expr round_off(const Expr& bits, int count) {

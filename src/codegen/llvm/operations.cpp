@@ -103,11 +103,22 @@ Value* call_in_parts(Builder& builder, const std::string& name, int width, Value
   return builder.slice(builder.join(results), 0, lanes);
 }
 
+/// The end of the name of SLEEF's function, which gives its error in tenths of a unit in the last place.
+const char* sleef_accuracy(Intrinsic intrinsic, DataType type) {
+  switch (intrinsic) {
+    case Intrinsic::nextafter: return "";
+    case Intrinsic::hypot: return "_u05";
+    case Intrinsic::sin:
+    case Intrinsic::cos: return type.bits == 32 ? "_u35" : "_u10";
+    default: return "_u10";
+  }
+}
+
 /// A scalar goes through the narrowest vector function too, so that it gets the result that a lane would.
 Value* call_sleef(Builder& builder, Intrinsic intrinsic, DataType type, Values operands) {
   const int bytes = std::clamp<int>(std::bit_ceil<unsigned>(type.bytes()), 16, builder.processor().vector_bytes);
   const int width = bytes / type.element().bytes();
-  const char* const accuracy = intrinsic == Intrinsic::nextafter ? "" : intrinsic == Intrinsic::hypot ? "_u05" : "_u10";
+  const char* const accuracy = sleef_accuracy(intrinsic, type);
   const std::string name = fmt::format("Sleef_{}{}{}{}", intrinsic, type.bits == 32 ? 'f' : 'd', width, accuracy);
   return call_in_parts(builder, name, width, operands);
 }
