@@ -13,6 +13,9 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_executable(nb::module_& module);
+void bind_values(nb::module_& module);
+void bind_expressions(nb::module_& module);
+void bind_nodes(nb::module_& module);
 
 /// A `treadle.Executable` that runs the module.
 nb::object make_executable(runtime::Module module);

@@ -7,4 +7,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_tensors(module);
   bind_executable(module);
+  bind_values(module);
+  bind_expressions(module);
+  bind_nodes(module);
 }

@@ -1,12 +1,15 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
+from treadle import ir, script
 from treadle._core import (
     ArgumentError,
     Device,
     DeviceError,
     Error,
     Executable,
+    IRModule,
     InternalError,
+    PrimFunc,
     ProgramError,
     ScheduleError,
     Tensor,
@@ -24,7 +27,9 @@ __all__ = [
     "DeviceError",
     "Error",
     "Executable",
+    "IRModule",
     "InternalError",
+    "PrimFunc",
     "ProgramError",
     "ScheduleError",
     "Tensor",
@@ -33,5 +38,7 @@ __all__ = [
     "device",
     "empty",
     "from_dlpack",
+    "ir",
+    "script",
     "tensor",
 ]

@@ -1,0 +1,45 @@
+"""Finds the user's line, and makes errors that point at it."""
+
+import linecache
+import os
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from treadle import _core
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+_files: dict[str, tuple[Sequence[str], _core.Site]] = {}
+
+
+def is_ours(path: str) -> bool:
+    return path.startswith(_PACKAGE)
+
+
+def file_site(path: str, lines: Sequence[str]) -> _core.Site:
+    """The start of a file. Its text is copied once for each version of `lines`."""
+    known = _files.get(path)
+    if known is None or (known[0] is not lines and known[0] != lines):
+        site = _core.Site(path.encode(errors="replace"), "".join(lines).encode(errors="replace"))
+        known = _files[path] = (lines, site)
+    return known[1]
+
+
+def caller_site() -> _core.Site:
+    """The line that is running in the innermost frame outside this package."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return _core.Site()
+    path, number = frame.f_code.co_filename, frame.f_lineno or 1
+    lines = linecache.getlines(path, frame.f_globals)
+    line = lines[number - 1] if number <= len(lines) else ""
+    return file_site(path, lines).at(number, len(line) - len(line.lstrip()))
+
+
+def program_error(reason: str, help: str = "") -> _core.ProgramError:
+    """An error at the current site, or else at the user's line."""
+    reason, help = (text.encode(errors="replace").decode() for text in (reason, help))
+    return _core.ProgramError(_core.describe_error(reason, help))

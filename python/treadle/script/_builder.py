@@ -1,0 +1,200 @@
+"""The IR builder. `T.*` calls act on the one that is current, whether a script, a macro or plain Python makes them."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar
+
+from treadle import _core
+from treadle._core import Buffer, Expr, PrimFunc, Site, SiteScope, Stmt, Var
+from treadle._sites import program_error
+
+_current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+
+
+class _Opening(NamedTuple):
+    """A statement whose body is everything that follows it in its frame."""
+
+    site: Site
+    close: Callable[[Stmt], Stmt]
+
+
+class Frame:
+    """A body under construction. Subclasses put a statement around it."""
+
+    def __init__(self) -> None:
+        self.site = _core.current_site()
+        self.items: list[Stmt | _Opening] = []
+        self.lets: list[tuple[Var, Expr]] = []
+
+    def open(self) -> Any:
+        """What `with ... as` binds."""
+
+    def close(self, body: Stmt) -> Stmt | None:
+        return body
+
+    def body(self) -> Stmt:
+        last_first: list[Stmt] = []
+        for item in reversed(self.items):
+            if isinstance(item, _Opening):
+                with SiteScope(item.site):
+                    last_first = [item.close(_core.sequence(last_first[::-1]))]
+            else:
+                last_first.append(item)
+        return _core.sequence(last_first[::-1])
+
+    def __enter__(self) -> Any:
+        self.items, self.lets = [], []
+        value = self.open()
+        current().frames.append(self)
+        return value
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        frames = current().frames
+        is_innermost = frames[-1] is self
+        while frames.pop() is not self:
+            pass
+        if error is None:
+            with SiteScope(self.site):
+                if not is_innermost:
+                    raise _left_open()
+                if (statement := self.close(self.body())) is not None:
+                    frames[-1].items.append(statement)
+
+
+def _left_open() -> Exception:
+    return program_error("a loop in here was left before its end", "plain Python cannot `break` out of a script loop")
+
+
+FrameKind = TypeVar("FrameKind", bound=Frame)
+
+
+class Builder:
+    """One function under construction."""
+
+    def __init__(self, name: str, *, is_legacy: bool = False) -> None:
+        self.name = name
+        self.is_legacy = is_legacy  # the meanings of TVM 0.19
+        self.blocks_own_buffers = is_legacy  # what `alloc_buffer` means
+        self.frames = [Frame()]
+        self.parameters: list[Var | Buffer] = []
+        self.attributes: dict[str, object] = {}
+        self.root_allocations: list[Buffer] = []
+        self.has_block = False
+        self.storage: dict[Var, Buffer] = {}  # the buffer that each `data` was made for
+        self.thread_tags: dict[Var, str] = {}
+        self.symbols: dict[str, Var] = {}  # the sizes that strings may name
+        self.undeclared: set[str] = set()  # those that only strings have named so far
+        self.parsers: list[Any] = []  # of the function, and of each macro that is running
+        self.names: list[str] = []  # for whatever the running call declares
+        self.has_declared = False
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def innermost(self, kind: type[FrameKind]) -> FrameKind | None:
+        return next((frame for frame in reversed(self.frames) if isinstance(frame, kind)), None)
+
+    def symbol(self, name: str, dtype: str = "int32") -> Var:
+        if name not in self.symbols:
+            self.symbols[name] = Var(name, dtype)
+            self.undeclared.add(name)
+        return self.symbols[name]
+
+    def hoist(self, value: object, frame: Frame, *, may_read: bool = False) -> Expr:
+        """`value` without the names bound since `frame` began, for use in that frame's header."""
+        expr = _core.convert(value)
+        for inner in reversed(self.frames):
+            for binding in reversed(inner.lets):
+                if may_read or binding[1].is_pure:
+                    expr = expr._substitute([binding])
+            if inner is frame:
+                break
+        return expr
+
+    def finish(self, *, root_block: bool = True) -> PrimFunc:
+        if len(self.frames) != 1:
+            raise _left_open()
+        body = self.frames[0].body()
+        is_rooted = body.kind == "Block" and not body.iterators
+        if self.root_allocations or (root_block and self.has_block and not is_rooted):
+            body = Stmt._make("Block", name="root", allocations=self.root_allocations, reads=[], writes=[], body=body)
+        return PrimFunc(self.parameters, body, self.name).with_attrs(self.attributes)
+
+
+def current() -> Builder:
+    builder = _current.get()
+    if builder is None:
+        raise program_error("this makes a statement, so it can only be used inside a `prim_func`")
+    return builder
+
+
+def current_or_none() -> Builder | None:
+    return _current.get()
+
+
+def take_name(default: str) -> str:
+    """The name that the script gives to what is being declared."""
+    builder = _current.get()
+    if builder is None:
+        return default
+    builder.has_declared = True
+    return builder.names.pop(0) if builder.names else default
+
+
+def emit(kind: str, **fields: object) -> None:
+    current().frames[-1].items.append(Stmt._make(kind, **fields))
+
+
+def enclose_rest(close: Callable[[Stmt], Stmt]) -> None:
+    """Gives everything from here to the end of the current frame to `close`."""
+    current().frames[-1].items.append(_Opening(_core.current_site(), close))
+
+
+def emit_opening(kind: str, **fields: object) -> None:
+    enclose_rest(lambda body: Stmt._make(kind, body=body, **fields))
+
+
+def let(var: Var, value: Expr) -> Var:
+    emit_opening("Let", var=var, value=value)
+    current().frames[-1].lets.append((var, value))
+    return var
+
+
+def as_condition(value: object) -> Expr:
+    condition = _core.convert(value)
+    return condition if condition.dtype.startswith("bool") else _core.binary("!=", condition, 0)
+
+
+def store(place: object, value: object, mask: object = None, *, is_streaming: bool = False) -> None:
+    """Writes the element, or the vector, that `place` would load."""
+    load = _core.convert(place)
+    dtype, given = load.dtype, _core.convert(value).dtype
+    if given != dtype:
+        if given.partition("x")[2] != dtype.partition("x")[2]:
+            raise program_error(f"cannot store {given} to {dtype} in `{load.buffer}`", "the lane counts must agree")
+        if "float" in given and "int" in dtype:
+            site = _core.current_site()
+            text = f"a {given} is truncated to {dtype} when it is stored in `{load.buffer}`"
+            warnings.warn_explicit(text, UserWarning, site.path, site.line)
+        value = _core.cast(value, dtype)
+    emit("Store", buffer=load.buffer, indices=load.indices, value=value, mask=mask, is_streaming=is_streaming)
+
+
+def evaluate(value: object) -> None:
+    """Evaluates `value` for its effect. A call with no result has emitted itself, and is None here."""
+    if value is not None:
+        emit("Evaluate", value=value)
+
+
+def func_attr(attrs: dict[str, object]) -> None:
+    builder = current()
+    PrimFunc([], _core.sequence([])).with_attrs(attrs)  # so that a bad value is reported at this line
+    builder.attributes.update(attrs)

@@ -1,0 +1,178 @@
+"""The ways in: the decorators, and `from_source`."""
+
+import ast
+import builtins
+import inspect
+import io
+import re
+import sys
+import tokenize
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, overload
+
+from treadle import _core
+from treadle._core import IRModule, PrimFunc
+from treadle._sites import file_site, program_error
+from treadle.script._builder import Builder
+from treadle.script._evaluator import signature_of
+from treadle.script._parser import Macro, Parser
+from treadle.script._source import Definition, definition_of, parse_text
+
+_MODULE_ATTRIBUTES = "__module_attrs__"
+
+
+def _names_block_allocation(definition: Definition) -> bool:
+    calls = (getattr(statement, "value", None) for statement in definition.statements())
+    return any(isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "sblock_alloc_buffer" for call in calls)
+
+
+class PrimFuncDecorator:
+    """`T.prim_func` parses a function. The options are:
+
+    private: give it no `global_symbol`.
+    check_well_formed: verify it.
+    root_block: put a block around its other blocks, unless its body is one already.
+    name: call it this, which need not be a Python name.
+    s_tir: has no effect, since the body says which level it is at.
+    """
+
+    def __init__(self, *, is_legacy: bool, **options: Any) -> None:
+        self.is_legacy = is_legacy
+        self.options = options
+
+    @overload
+    def __call__(self, func: Callable[..., Any]) -> PrimFunc: ...
+    @overload
+    def __call__(self, **options: Any) -> "PrimFuncDecorator": ...
+    def __call__(self, func: Any = None, **options: Any) -> Any:
+        if unknown := options.keys() - {"private", "check_well_formed", "root_block", "name", "s_tir"}:
+            raise program_error(f"`prim_func` has no option `{min(unknown)}`")
+        decorator = PrimFuncDecorator(is_legacy=self.is_legacy, **self.options | options)
+        if func is None:
+            return decorator
+        return decorator._parse(func.definition if isinstance(func, Macro) else definition_of(func))
+
+    def _parse(self, definition: Definition) -> PrimFunc:
+        builder = Builder(self.options.get("name", definition.tree.name), is_legacy=self.is_legacy)
+        builder.blocks_own_buffers = self.is_legacy and not _names_block_allocation(definition)
+        if not self.options.get("private"):
+            builder.attributes["global_symbol"] = builder.name
+        with builder.active(), Parser.over(builder, definition) as parser:
+            parser.declare_parameters()
+            parser.run(definition.tree.body)
+            parser.at(definition.tree)
+            function = builder.finish(root_block=self.options.get("root_block", True))
+            if self.options.get("check_well_formed", True):
+                _core.verify(function)
+        return function
+
+
+def macro(func: Any = None, *, hygienic: bool = True) -> Any:
+    """Makes a function whose body is parsed wherever a script calls it."""
+    if func is None:
+        return lambda func: macro(func, hygienic=hygienic)
+    result = func if isinstance(func, Macro) else Macro(definition_of(func), inspect.signature(func))
+    result.is_hygienic = hygienic
+    return result
+
+
+def ir_module(mod: Any = None, *, check_well_formed: bool = True, s_tir: bool = False) -> Any:
+    """Makes a module of the functions in a class."""
+    if mod is None:
+        return ir_module
+    if not isinstance(mod, type):
+        raise program_error(f"`ir_module` decorates a class, not a {type(mod).__name__}")
+    functions = {member.name: member for member in vars(mod).values() if isinstance(member, PrimFunc)}
+    return IRModule(functions, vars(mod).get(_MODULE_ATTRIBUTES))
+
+
+def module_attrs(attrs: Mapping[str, object]) -> None:
+    """In the body of an `ir_module` class, gives the module attributes."""
+    sys._getframe(1).f_locals.setdefault(_MODULE_ATTRIBUTES, {}).update(attrs)
+
+
+class _TextRunner:
+    """Runs the top level of a script. Python runs everything but the decorated definitions, so it never compiles
+    those, and its limit on nested loops does not apply."""
+
+    def __init__(self, file: _core.Site, namespace: dict[str, Any], check_well_formed: bool) -> None:
+        self.file, self.globals, self.check_well_formed = file, namespace, check_well_formed
+
+    def run(self, statements: list[ast.stmt], names: dict[str, Any]) -> None:
+        for statement in statements:
+            with _core.SiteScope(self.file.at(statement.lineno, statement.col_offset)):
+                try:
+                    self._run_one(statement, names)
+                except _core.Error:
+                    raise
+                except Exception as error:
+                    raise program_error(f"{type(error).__name__}: {error}") from error
+
+    def _run_one(self, statement: ast.stmt, names: dict[str, Any]) -> None:
+        def evaluate(node: ast.expr) -> Any:
+            return eval(compile(ast.Expression(node), self.file.path, "eval"), self.globals, names)
+
+        if not isinstance(statement, ast.FunctionDef | ast.ClassDef) or not statement.decorator_list:
+            exec(compile(ast.Module([statement], []), self.file.path, "exec"), self.globals, names)
+            return
+        value: Any
+        if isinstance(statement, ast.ClassDef):
+            members: dict[str, Any] = {}
+            self.run(statement.body, members)
+            value = type(statement.name, (), members)
+        else:
+            environment = ChainMap(names, self.globals, vars(builtins))
+            value = Macro(Definition(statement, self.file, environment), signature_of(statement.args, evaluate))
+        for decorator in map(evaluate, reversed(statement.decorator_list)):
+            if isinstance(decorator, PrimFuncDecorator) and not self.check_well_formed:
+                decorator = decorator(check_well_formed=False)
+            value = decorator(value)
+        names[statement.name] = value
+
+
+def _decoded(source: str | bytes) -> str:
+    if isinstance(source, bytes):
+        source = source.decode(tokenize.detect_encoding(io.BytesIO(source).readline)[0])
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _default_names(text: str) -> dict[str, Any]:
+    """What a printed script expects to be imported. Its header, or else its blocks, say which spelling it is in."""
+    is_legacy = "import tirx as T" not in text and re.search(r"import tir as T\b|\bT\.block\(", text)
+    tir, tirx, ir = (import_module(f"treadle.script.{name}") for name in ("tir", "tirx", "ir"))
+    return {"T": tir if is_legacy else tirx, "Tx": tirx, "I": ir, "tir": tir, "tirx": tirx, "ir": ir}
+
+
+def from_source(
+    source: str | bytes,
+    extra_vars: Mapping[str, Any] | None = None,
+    check_well_formed: bool = True,
+    *,
+    path: str = "<script>",
+    s_tir: bool = False,
+) -> Any:
+    """The last function or module that `source` defines. `T` and `I` need no import. The text is run as Python."""
+    try:
+        text = _decoded(source)
+    except (SyntaxError, UnicodeError) as error:
+        raise program_error(f"cannot decode {path}: {error}", "save it as UTF-8") from None
+    file = file_site(path, text.splitlines(keepends=True))
+    is_indented = re.match(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^#\s]", text)
+    try:
+        statements = parse_text(f"if 1:\n{text}" if is_indented else text, file).body
+    except (SyntaxError, ValueError) as error:
+        line = (getattr(error, "lineno", None) or 1) - bool(is_indented)
+        with _core.SiteScope(file.at(max(line, 1))):
+            raise program_error(getattr(error, "msg", str(error))) from None
+    if is_indented:
+        for statement in statements:
+            ast.increment_lineno(statement, -1)
+        statements[:1] = getattr(statements[0], "body", [])
+    namespace = {"__name__": "__script__", **_default_names(text), **(extra_vars or {})}
+    _TextRunner(file, namespace, check_well_formed).run(statements, namespace)
+    for statement in reversed(statements):
+        if isinstance(result := namespace.get(getattr(statement, "name", "")), PrimFunc | IRModule):
+            return result
+    raise program_error(f"{path} defines no `prim_func` and no `ir_module`")

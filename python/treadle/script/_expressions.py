@@ -1,0 +1,182 @@
+"""Types, constructors that do not fold, and calls."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle import _core, _operators
+from treadle._core import Buffer, Expr, Var
+from treadle._sites import program_error
+from treadle.script import _builder
+from treadle.script._builder import take_name
+
+
+class ScriptType:
+    """`T.int32` and its kin: an annotation, or when called a new variable, a constant or a cast."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"T.{self.name}"
+
+    def __call__(self, value: object = None, *, is_size_var: bool = False) -> Any:
+        if value is None:
+            return var(self.name)
+        result = _operators.const(value, self.name)
+        if type(value) is int and "int" in self.name and result.kind == "IntImm" and int(result) != value:
+            raise program_error(f"{value} does not fit in {self.name}")
+        return result
+
+
+class _HandleType(ScriptType):
+    def __call__(self, value: object = None, storage_scope: str = "global", *, is_size_var: bool = False) -> Any:
+        return var("handle")
+
+
+handle = _HandleType("handle")
+
+
+def var(dtype: object, name: str = "v") -> Expr:
+    """A new variable. At the top of a function, it is the size that the signature has named the same."""
+    name = take_name(name)
+    builder = _builder.current_or_none()
+    if builder is None or len(builder.frames) > 1:
+        return Var(name, dtype)
+    if name in builder.undeclared:
+        builder.undeclared.remove(name)
+        return _core.cast(builder.symbols[name], dtype)
+    builder.symbols[name] = Var(name, dtype)
+    return builder.symbols[name]
+
+
+def meta_var(value: Any) -> Any:
+    """`x = T.meta_var(e)` names `e` while parsing, and leaves no statement."""
+    take_name("")
+    return value
+
+
+def identity(value: Any, dtype: object = None) -> Any:
+    return value
+
+
+def target(config: object, host: object = None) -> str:
+    return json.dumps(config) if isinstance(config, dict) else str(config)
+
+
+def _promoted(*values: object) -> list[Expr]:
+    operands = _core.to_operands(values)
+    dtype = _core.promoted(operands[0].dtype, operands[1].dtype)
+    return [_core.cast(operand, dtype) for operand in operands]
+
+
+def binary_node(op: str) -> Callable[[object, object], Expr]:
+    def make(a: object, b: object) -> Expr:
+        a, b = _promoted(a, b)
+        return Expr._make("Binary", op=op, a=a, b=b)
+
+    return make
+
+
+def IntImm(dtype: object, value: object) -> Any:
+    return ScriptType(_core.data_type(dtype))(value)
+
+
+def StringImm(value: str) -> Expr:
+    return Expr._make("StringImm", value=value)
+
+
+def Cast(dtype: object, value: object) -> Expr:
+    if isinstance(value, float) and _core.data_type(dtype) == "float64":
+        return _core.cast(value, dtype)
+    return Expr._make("Cast", type=dtype, value=value)
+
+
+def Reinterpret(dtype: object, value: object) -> Expr:
+    return Expr._make("Reinterpret", type=dtype, value=value)
+
+
+def Not(value: object) -> Expr:
+    return Expr._make("Not", value=value)
+
+
+def Select(condition: object, then: object, otherwise: object, *, lazy: bool = False) -> Expr:
+    """May evaluate both sides, unless it is lazy."""
+    then, otherwise = _promoted(then, otherwise)
+    return Expr._make("Select", condition=condition, then=then, otherwise=otherwise, is_lazy=lazy)
+
+
+def Ramp(base: object, stride: object, lanes: Any) -> Expr:
+    base, stride = _promoted(base, stride)
+    return Expr._make("Ramp", base=base, stride=stride, lanes=int(lanes))
+
+
+def Broadcast(value: object, lanes: Any) -> Expr:
+    return Expr._make("Broadcast", value=value, lanes=int(lanes))
+
+
+def Shuffle(vectors: Sequence[object], indices: Sequence[Any]) -> Expr:
+    return Expr._make("Shuffle", vectors=vectors, lanes=[int(index) for index in indices])
+
+
+def Let(expr: object, where: dict[Var, object]) -> Expr:
+    """`expr` with values in place of variables."""
+    return _core.convert(expr)._substitute([(name, _core.cast(value, name.dtype)) for name, value in where.items()])
+
+
+def Call(dtype: object, op: str, args: Sequence[object] = ()) -> Any:
+    """A call to an intrinsic. One with no result is a statement, and is emitted at once."""
+    name = op.partition(".")[2] if op.startswith(("tir.", "tirx.")) else op
+    call = Expr._make("Call", type=dtype or "void", intrinsic=name, operands=args)
+    if call.dtype != "void":
+        return call
+    _builder.evaluate(call)
+    return None
+
+
+def call_intrin(dtype: object, func_name: str, *args: object) -> Any:
+    return Call(dtype, func_name, args)
+
+
+def _extern(intrinsic: str) -> Callable[..., Any]:
+    def call(*args: object, dtype: object = None) -> Any:
+        if dtype is None and args:
+            dtype, args = args[0], args[1:]
+        return Call(dtype, intrinsic, args)
+
+    return call
+
+
+call_extern = _extern("call_extern")
+call_pure_extern = _extern("call_pure_extern")
+
+
+def type_annotation(dtype: object) -> Expr:
+    return _core.cast(0, dtype)
+
+
+def tvm_stack_make_shape(*extents: object, dtype: object = None) -> Any:
+    return Call("handle", "tvm_stack_make_shape", extents)
+
+
+def tvm_stack_make_array(*parts: object, dtype: object = None) -> Any:
+    """A tensor for `call_packed`, from its data, shape, strides, rank, a value of its type, and its offset."""
+    return Call("handle", "tvm_stack_make_array", parts)
+
+
+def _packed(value: object) -> object:
+    if not isinstance(value, Buffer):
+        return value
+    shape = tvm_stack_make_shape(*value.shape)
+    strides = tvm_stack_make_shape(*value.strides) if value.strides else 0
+    element = type_annotation(value.dtype)
+    return tvm_stack_make_array(value.data, shape, strides, len(value.shape), element, value.elem_offset)
+
+
+def call_packed(*args: object, dtype: object = "int32") -> Any:
+    """Calls the registered function that the first argument names."""
+    return Call(dtype, "call_packed", [_packed(arg) for arg in args])
+
+
+def assume(condition: object) -> None:
+    Call("void", "assume", [condition])

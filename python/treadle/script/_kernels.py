@@ -1,0 +1,225 @@
+"""Explicit threads: native kernels and their ids, and the older `launch_thread`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from treadle import _core, _operators
+from treadle._core import Expr, Stmt, Var
+from treadle._sites import program_error
+from treadle.script._builder import Frame, current, enclose_rest, take_name
+from treadle.script._control import If, LoopFrame
+from treadle.script._expressions import Call
+
+_AXES = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"]
+
+
+class _IdKind(NamedTuple):
+    level: str
+    unit: int = 1  # how many threads one step of the id covers
+    count: int | None = None  # its extent, where the hardware fixes that
+
+
+_ID_KINDS = {
+    "cta_id": _IdKind("blockIdx"),
+    "thread_id": _IdKind("threadIdx"),
+    "warp_id": _IdKind("threadIdx", 32),
+    "warpgroup_id": _IdKind("threadIdx", 128),
+    "lane_id": _IdKind("threadIdx", 1, 32),
+    "warp_id_in_wg": _IdKind("threadIdx", 32, 4),
+    "thread_id_in_wg": _IdKind("threadIdx", 1, 128),
+}
+
+
+class _Ids(NamedTuple):
+    """One call such as `T.warp_id([4])`. The first of several ids runs fastest."""
+
+    site: _core.Site
+    name: str
+    kind: _IdKind
+    variables: list[Var]
+    extents: list[Expr]  # empty if they were left out
+
+    def total(self) -> Any:
+        """How many blocks or threads these ids say that there are, if they do."""
+        return math.prod(self.extents) * self.kind.unit if self.extents and self.kind.count is None else None
+
+    def check(self, total: Any) -> None:
+        """Checks what can be known of them against the launch's `total`."""
+        group = self.kind.unit * (self.kind.count or 1)
+        if self.kind.count and self.extents and math.prod(self.extents) != self.kind.count:
+            raise program_error(f"`{self.name}` must count to {self.kind.count}")
+        if _is_known_true(total % group != 0):
+            raise program_error(f"`{self.name}` needs a multiple of {group} threads, but the kernel has {total}")
+        if self.total() is not None and _is_known_true(self.total() != total):
+            what = "blocks" if self.kind.level == "blockIdx" else "threads"
+            raise program_error(f"this `{self.name}` makes {self.total()} {what}, but another id makes {total}")
+
+    def values(self, flat: Any) -> list[Expr]:
+        rest = flat // self.kind.unit
+        rest = rest % self.kind.count if self.kind.count else rest
+        values = []
+        for extent in self.extents[:-1]:
+            values.append(rest % extent)
+            rest //= extent
+        return [_core.cast(value, var.dtype) for value, var in zip([*values, rest], self.variables, strict=True)]
+
+
+def _is_known_true(condition: object) -> bool:
+    known = _core.convert(condition)
+    return known.kind == "IntImm" and bool(known)
+
+
+class KernelFrame(Frame):
+    """`with T.kernel():` is one launch. Every thread runs all of its body."""
+
+    def __init__(self, *, needs_barriers: bool = False) -> None:
+        super().__init__()
+        if current().innermost(KernelFrame):
+            raise program_error("a kernel cannot be inside another")
+        self.needs_barriers = needs_barriers
+        self.indices: dict[str, tuple[Var, Expr]] = {}
+        self.ids: list[_Ids] = []
+
+    def close(self, body: Stmt) -> Stmt:
+        for level in ("threadIdx", "blockIdx"):
+            body = self._bind_ids(level, [ids for ids in self.ids if ids.kind.level == level], body)
+        indices = [(axis, *self.indices[axis]) for axis in _AXES if axis in self.indices]
+        return Stmt._make("Launch", indices=indices, needs_barriers=self.needs_barriers, body=body)
+
+    def _bind_ids(self, level: str, calls: list[_Ids], body: Stmt) -> Stmt:
+        """Makes one call's ids the hardware's, and computes the others from those."""
+        axes = [axis for axis in _AXES if axis.startswith(level)]
+        if calls and not any(axis in self.indices for axis in axes):
+            direct = next((ids for ids in calls if ids.extents and ids.kind == _IdKind(level)), None)
+            if direct:
+                self.indices.update(zip(axes, zip(direct.variables, direct.extents, strict=True), strict=False))
+                calls = [ids for ids in calls if ids is not direct]
+            else:
+                extent = _implied_total(calls)
+                self.indices[axes[0]] = (Var("tx", extent.dtype), extent)
+        flat: Any = 0
+        total: Any = 1
+        for var, extent in (self.indices[axis] for axis in axes if calls and axis in self.indices):
+            flat, total = flat + var * total, total * extent
+        for ids in reversed(calls):
+            with _core.SiteScope(ids.site):
+                ids.check(total)
+                for var, value in zip(ids.variables[::-1], ids.values(flat)[::-1], strict=True):
+                    body = Stmt._make("Let", var=var, value=value, body=body)
+        return body
+
+
+def _implied_total(calls: list[_Ids]) -> Expr:
+    totals = [total for ids in calls if (total := ids.total()) is not None]
+    groups = [ids.kind.unit * ids.kind.count for ids in calls if ids.kind.count]
+    if not totals and not groups:
+        with _core.SiteScope(calls[0].site):
+            raise program_error(f"nothing gives the extent of `{calls[0].name}`", f"write `{calls[0].name}([extent])`")
+    return _core.convert(totals[0] if totals else max(groups))
+
+
+def _extent_in(kernel: KernelFrame, extent: object) -> Expr:
+    return current().hoist(_core.range_between(0, extent)[1], kernel)
+
+
+def ids_of_kind(name: str) -> Callable[..., Any]:
+    def declare(extents: Sequence[object] | None = None) -> Any:
+        kernel = current().innermost(KernelFrame)
+        if kernel is None:
+            raise program_error(f"`{name}` is not inside a kernel", "put it under `with T.kernel():`")
+        if extents is not None and not (isinstance(extents, list | tuple) and 1 <= len(extents) <= 3):
+            raise program_error(f"`{name}` takes a list of one to three extents")
+        sizes = [_extent_in(kernel, extent) for extent in extents or ()]
+        variables = [Var(take_name(name), dtype) for dtype in [size.dtype for size in sizes] or ["int32"]]
+        kernel.ids.append(_Ids(_core.current_site(), name, _ID_KINDS[name], variables, sizes))
+        return variables[0] if len(variables) == 1 else variables
+
+    return declare
+
+
+def group(guard: object = None) -> Frame:
+    """`with T.cta():` and its kin say who cooperates. They select no threads, but for their guard."""
+    return Frame() if guard is None else If(guard)
+
+
+def filter(var: Any, low: object, high: object = None) -> object:
+    """`low <= var < high`; or with one argument after `var`, that condition."""
+    return low if high is None else _operators.all(var >= low, var < high)
+
+
+class cuda:
+    @staticmethod
+    def cta_sync() -> None:
+        Call("void", "cuda.cta_sync")
+
+    @staticmethod
+    def warp_sync() -> None:
+        Call("void", "cuda.warp_sync")
+
+
+def tvm_storage_sync(storage_scope: str, dtype: object = None) -> None:
+    if storage_scope not in ("shared", "shared.dyn", "warp"):
+        raise program_error(f"threads cannot synchronise on `{storage_scope}`", "use shared, shared.dyn or warp")
+    (cuda.warp_sync if storage_scope == "warp" else cuda.cta_sync)()
+
+
+def env_thread(thread_tag: str, dtype: object = "int32") -> Var:
+    """A thread index, to be given its extent by `launch_thread`."""
+    return iter_var(Var(take_name(thread_tag), dtype), None, "ThreadIndex", thread_tag)
+
+
+def iter_var(v: Var, dom: object, iter_type: str, thread_tag: str) -> Var:
+    current().thread_tags[v] = thread_tag
+    return v
+
+
+def launch_thread(thread: Var | str, extent: object) -> Var:
+    """Runs the rest of the body on each index of a thread axis. In a kernel, it declares that axis."""
+    builder = current()
+    axis = thread if isinstance(thread, str) else builder.thread_tags.get(thread)
+    if axis is None:
+        raise program_error(f"`{thread}` is not a thread axis", 'make it with `T.env_thread("threadIdx.x")`')
+    size = _core.range_between(0, extent)[1]
+    var = Var(take_name(axis if isinstance(thread, str) else thread.name), size.dtype)
+    if kernel := builder.innermost(KernelFrame):
+        if axis not in _AXES or axis in kernel.indices or not isinstance(thread, str):
+            raise program_error(f"a kernel may launch each of {', '.join(_AXES)} once, by name")
+        kernel.indices[axis] = (var, _extent_in(kernel, size))
+        return var
+
+    def close(body: Stmt) -> Stmt:
+        if not isinstance(thread, str):  # one `env_thread` may be launched many times, but a variable is bound once
+            body = body._substitute([(thread, _core.cast(var, thread.dtype))])
+        return Stmt._make("For", var=var, extent=size, loop_kind="thread", axis=axis, body=body)
+
+    enclose_rest(close)
+    return var
+
+
+def attr(node: Any, attr_key: str, value: object) -> None:
+    """Launches a thread axis, or gives a pragma to the loop over `node`, or else to the loops that follow."""
+    if attr_key in ("thread_extent", "virtual_thread"):
+        launch_thread(node, value)
+        return
+    if not attr_key.startswith("pragma_"):
+        raise program_error(f"unknown attribute `{attr_key}`", "`T.attr` takes thread_extent, virtual_thread, pragma_*")
+    for frame in current().frames:
+        if isinstance(frame, LoopFrame) and any(ranged.value == node for ranged in frame.ranged):
+            frame.annotations[attr_key] = value
+            return
+    enclose_rest(lambda body: _with_pragma(body, {attr_key: value}))
+
+
+def _with_pragma(stmt: Stmt, pragma: dict[str, object]) -> Stmt:
+    fields = stmt._fields
+    if stmt.kind == "Seq":
+        return _core.sequence([_with_pragma(member, pragma) for member in stmt.body])
+    if stmt.kind == "For":
+        fields["attributes"] |= pragma
+    elif stmt.kind in ("Let", "Allocate", "View"):
+        fields["body"] = _with_pragma(stmt.body, pragma)
+    else:
+        return stmt
+    with _core.SiteScope(stmt.site):
+        return Stmt._make(stmt.kind, **fields)

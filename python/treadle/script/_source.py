@@ -1,0 +1,116 @@
+"""Finds the syntax tree of a Python function, and the names that it can see."""
+
+import ast
+import builtins
+import linecache
+import sys
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+from treadle import _core
+from treadle._sites import file_site, program_error
+
+
+class Definition:
+    """A `def`, with what is needed to run it as a script."""
+
+    def __init__(
+        self,
+        tree: ast.FunctionDef,
+        file: _core.Site,
+        environment: Mapping[str, Any],
+        annotations: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.tree = tree
+        self.file = file
+        self.environment = environment
+        self.annotations = annotations or {}  # those that Python has evaluated already
+
+    @cached_property
+    def assignments(self) -> Mapping[str, list[tuple[int, int]]]:
+        """The line and column of each assignment to each name."""
+        places = defaultdict(list)
+        for statement in self.statements():
+            if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
+                targets = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
+                for target in targets:
+                    if isinstance(target, ast.Name):
+                        places[target.id].append((target.lineno, target.col_offset))
+                    targets.extend(getattr(target, "elts", ()))
+        return places
+
+    def statements(self) -> Iterator[ast.stmt]:
+        pending = list(self.tree.body)
+        for statement in pending:
+            pending += [*getattr(statement, "body", ()), *getattr(statement, "orelse", ())]
+            yield statement
+
+
+def parse_text(text: str, file: _core.Site) -> ast.Module:
+    try:
+        return ast.parse(text, file.path)
+    except (RecursionError, MemoryError):
+        with _core.SiteScope(file):
+            raise program_error("this nests too deeply for Python", "name its parts with `T.meta_var`") from None
+
+
+def _indent_of(line: str) -> int:
+    line = line.lstrip("\f")
+    return len(line) - len(line.lstrip(" \t"))
+
+
+def _parse_definition(lines: Sequence[str], first: int, file: _core.Site) -> ast.stmt | None:
+    """Parses the statement that starts at `lines[first]`, and nothing else: the file may be long."""
+    indent = _indent_of(lines[first])
+    lead = "\n" * (first - 1) + "if 1:\n" if indent else "\n" * first
+    for end in range(first + 1, len(lines) + 1):
+        # The definition ends before the first line that is no deeper, unless that is inside a bracket or a string.
+        line = lines[end] if end < len(lines) else "end"
+        if _indent_of(line) <= indent and line.strip()[:1] not in ("", "#", ")", "]"):
+            with suppress(SyntaxError):
+                statement = parse_text(lead + "".join(lines[first:end]), file).body[0]
+                return statement.body[0] if isinstance(statement, ast.If) else statement
+    return None
+
+
+def _environment_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    code = function.__code__
+    names: dict[str, Any] = {}
+    # Annotations may use locals of the enclosing functions, which Python does not put in the closure.
+    frame: FrameType | None = sys._getframe()
+    scope = code.co_qualname
+    while frame is not None and "<locals>" in scope:
+        if frame.f_globals is function.__globals__ and scope.startswith(frame.f_code.co_qualname + ".<locals>."):
+            names = {**frame.f_locals, **names}
+            scope = frame.f_code.co_qualname
+        frame = frame.f_back
+    for name in code.co_names:  # a name that the body takes from the globals is not one of those locals
+        if name in function.__globals__:
+            names.pop(name, None)
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            names[name] = cell.cell_contents
+    return ChainMap(names, function.__globals__, vars(builtins))
+
+
+def definition_of(function: Callable[..., Any]) -> Definition:
+    code = getattr(function, "__code__", None)
+    if code is None:
+        raise program_error(f"expected a function made by `def`, not a {type(function).__name__}")
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    file, first = file_site(code.co_filename, lines), code.co_firstlineno - 1
+    tree = _parse_definition(lines, first, file) if first < len(lines) else None
+    if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
+        raise program_error(
+            f"cannot find the source of `{code.co_name}`",
+            "define it with `def` in a file or in IPython, or give its text to `treadle.script.from_source`",
+        )
+    annotations = {}
+    with suppress(NameError):  # from Python 3.14, they are evaluated only now
+        annotations = {name: value for name, value in function.__annotations__.items() if not isinstance(value, str)}
+    return Definition(tree, file, _environment_of(function), annotations)

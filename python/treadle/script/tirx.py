@@ -1,0 +1,155 @@
+"""The script language: `from treadle.script import tirx as T`. docs/script.md describes it."""
+
+import difflib as _difflib
+from typing import Any as _Any
+
+from treadle import _core
+from treadle._operators import *  # noqa: F403
+from treadle.script import _blocks, _buffers, _builder, _control, _entry, _expressions, _kernels
+
+# Functions and macros.
+prim_func = _entry.PrimFuncDecorator(is_legacy=False)
+macro = inline = _entry.macro
+func_attr = _builder.func_attr
+target = _expressions.target
+meta_var = _expressions.meta_var
+meta_class = _expressions.identity
+static_assert = _control.static_assert
+
+# Types. Vectors, such as `float32x4`, are made on demand.
+bool = boolean = _expressions.ScriptType("bool")
+int8 = _expressions.ScriptType("int8")
+int16 = _expressions.ScriptType("int16")
+int32 = _expressions.ScriptType("int32")
+int64 = _expressions.ScriptType("int64")
+uint8 = _expressions.ScriptType("uint8")
+uint16 = _expressions.ScriptType("uint16")
+uint32 = _expressions.ScriptType("uint32")
+uint64 = _expressions.ScriptType("uint64")
+float16 = _expressions.ScriptType("float16")
+bfloat16 = _expressions.ScriptType("bfloat16")
+float32 = _expressions.ScriptType("float32")
+float64 = _expressions.ScriptType("float64")
+handle = _expressions.handle
+var = _expressions.var
+
+# Buffers.
+Buffer = _buffers.buffer_spelling
+match_buffer = _buffers.match_buffer
+sblock_alloc_buffer = _buffers.sblock_alloc_buffer
+alloc_buffer = _buffers.alloc_buffer
+alloc_shared = _buffers.allocator("shared")
+alloc_local = _buffers.allocator("local")
+decl_buffer = _buffers.decl_buffer
+allocate = _buffers.allocate
+allocate_const = _buffers.allocate_const
+local_scalar = _buffers.local_scalar
+shared_scalar = _buffers.shared_scalar
+buffer_store = _buffers.buffer_store
+address_of = _buffers.address_of
+tvm_access_ptr = _buffers.tvm_access_ptr
+
+# Loops and other statements.
+serial = _control.serial
+parallel = _control.loop_of_kind("parallel")
+vectorized = _control.loop_of_kind("vectorized")
+unroll = _control.loop_of_kind("unrolled")
+thread_binding = _control.thread_binding
+grid = _control.grid
+While = _control.While
+If = _control.If
+Then = _control.Then
+Else = _control.Else
+Assert = _control.Assert
+let = _control.LetType()
+Bind = LetStmt = _control.Bind
+scope = _builder.Frame
+evaluate = _builder.evaluate
+assume = _expressions.assume
+break_loop = _control.break_loop
+continue_loop = _control.continue_loop
+ret = thread_return = _control.ret
+
+# Blocks.
+sblock = block = _blocks.BlockFrame
+sblock_attr = block_attr = _blocks.sblock_attr
+axis = _blocks.axis
+reads = _blocks.reads
+writes = _blocks.writes
+where = _blocks.where
+init = _blocks.init
+
+# Threads.
+kernel = _kernels.KernelFrame
+cta = warpgroup = warp = thread = _kernels.group
+cta_id = _kernels.ids_of_kind("cta_id")
+thread_id = _kernels.ids_of_kind("thread_id")
+warp_id = _kernels.ids_of_kind("warp_id")
+lane_id = _kernels.ids_of_kind("lane_id")
+warpgroup_id = _kernels.ids_of_kind("warpgroup_id")
+warp_id_in_wg = _kernels.ids_of_kind("warp_id_in_wg")
+thread_id_in_wg = _kernels.ids_of_kind("thread_id_in_wg")
+filter = _kernels.filter
+cuda = _kernels.cuda
+tvm_storage_sync = _kernels.tvm_storage_sync
+env_thread = _kernels.env_thread
+iter_var = _kernels.iter_var
+launch_thread = _kernels.launch_thread
+attr = _kernels.attr
+
+# Calls and hints.
+call_extern = _expressions.call_extern
+call_pure_extern = _expressions.call_pure_extern
+call_packed = tvm_call_packed = _expressions.call_packed
+call_intrin = _expressions.call_intrin
+tvm_stack_make_shape = _expressions.tvm_stack_make_shape
+tvm_stack_make_array = _expressions.tvm_stack_make_array
+type_annotation = _expressions.type_annotation
+likely = tvm_thread_invariant = _expressions.identity
+
+# Nodes, made just as they are written.
+IntImm = FloatImm = _expressions.IntImm
+StringImm = _expressions.StringImm
+Cast = _expressions.Cast
+Reinterpret = _expressions.Reinterpret
+Not = _expressions.Not
+Select = _expressions.Select
+Ramp = ramp = _expressions.Ramp
+Broadcast = broadcast = _expressions.Broadcast
+Shuffle = _expressions.Shuffle
+Let = _expressions.Let
+Call = _expressions.Call
+Add = _expressions.binary_node("+")
+Sub = _expressions.binary_node("-")
+Mul = _expressions.binary_node("*")
+Div = _expressions.binary_node("/")
+Mod = _expressions.binary_node("truncmod")
+FloorDiv = _expressions.binary_node("//")
+FloorMod = _expressions.binary_node("%")
+Min = _expressions.binary_node("min")
+Max = _expressions.binary_node("max")
+BitAnd = _expressions.binary_node("&")
+BitOr = _expressions.binary_node("|")
+BitXor = _expressions.binary_node("^")
+ShiftLeft = _expressions.binary_node("<<")
+ShiftRight = _expressions.binary_node(">>")
+EQ = _expressions.binary_node("==")
+NE = _expressions.binary_node("!=")
+LT = _expressions.binary_node("<")
+LE = _expressions.binary_node("<=")
+GT = _expressions.binary_node(">")
+GE = _expressions.binary_node(">=")
+And = _expressions.binary_node("and")
+Or = _expressions.binary_node("or")
+
+
+def __getattr__(name: str) -> _Any:
+    if name.rpartition("x")[2].isdigit():
+        try:
+            return _expressions.ScriptType(_core.data_type(name))
+        except _core.ProgramError:
+            pass
+    close = _difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], 1, 0.75)
+    raise AttributeError(
+        f"the script language has no `T.{name}`" + (f"; did you mean `T.{close[0]}`?" if close else "")
+    )
