@@ -18,6 +18,7 @@
 #include "ir/operators.h"
 #include "lower/lane_bits.h"
 #include "lower/passes.h"
+#include "support/stack.h"
 
 namespace treadle {
 namespace {
@@ -48,7 +49,7 @@ Expr index_of(Piece piece) {
   return piece.size() == 1 ? first : Ramp{first, constant(first.type(), 1), static_cast<int>(piece.size())};
 }
 
-/// Takes the constant term off a sum in normal form.
+/// Takes the constant term off a sum in normal form, where it is the first or the last.
 Element split_constant(const Expr& sum) {
   const auto small = [](const Expr& term) {
     const auto value = as_int(term);
@@ -57,10 +58,9 @@ Element split_constant(const Expr& sum) {
   if (const auto value = small(sum)) return {int64(0), *value};
   const auto* node = sum.as<Binary>();
   if (!node || (node->op != BinaryOp::add && node->op != BinaryOp::sub)) return {sum};
-  const int sign = node->op == BinaryOp::add ? 1 : -1;
-  if (const auto value = small(node->b)) return {node->a, sign * *value};
-  if (const auto value = small(node->a)) return {node->b * sign, *value};
-  return {sum};
+  if (const auto value = small(node->b)) return {node->a, node->op == BinaryOp::add ? *value : -*value};
+  const Element left = with_stack_room([&] { return split_constant(node->a); });
+  return left.offset == 0 ? Element{sum} : Element{binary(node->op, left.base, node->b), left.offset};
 }
 
 /// Brings together the elements that share a base, in the order of their addresses. Returns the number of bases.

@@ -96,9 +96,11 @@ std::string Helpers::extreme(BinaryOp op, DataType real) {
   return name;
 }
 
+// The power is never above 1, so a result that is subnormal is not lost to an overflow.
 std::string Helpers::sigmoid(DataType real) {
   define_function(fmt::format("{0} sigmoid({0} a)", type(real)),
-                  fmt::format("return 1 / (1 + exp{}(-a));", real == kFloat32 ? "f" : ""));
+                  fmt::format("{0} power = exp{1}(-fabs{1}(a));\n  return (a < 0 ? power : 1) / (1 + power);",
+                              type(real), real == kFloat32 ? "f" : ""));
   return "sigmoid";
 }
 
