@@ -16,6 +16,8 @@ void bind_executable(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_expressions(nb::module_& module);
 void bind_nodes(nb::module_& module);
+void bind_te(nb::module_& module);
+void bind_cuda(nb::module_& module);
 
 /// A `treadle.Executable` that runs the module.
 nb::object make_executable(runtime::Module module);

@@ -10,4 +10,6 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_expressions(module);
   bind_nodes(module);
+  bind_te(module);
+  bind_cuda(module);
 }

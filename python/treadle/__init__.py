@@ -1,6 +1,6 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
-from treadle import ir, script
+from treadle import _nvrtc, ir, script, te
 from treadle._core import (
     ArgumentError,
     Device,
@@ -40,5 +40,8 @@ __all__ = [
     "from_dlpack",
     "ir",
     "script",
+    "te",
     "tensor",
 ]
+
+_nvrtc.add_package_folders()
