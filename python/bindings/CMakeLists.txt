@@ -9,8 +9,15 @@ target_link_libraries(_core PRIVATE treadle_driver)
 # Visible LLVM symbols would collide with the LLVM inside OpenCL and Vulkan drivers.
 target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL)
 
+# A development build puts the module into the source tree's package, so that it can be imported from there.
 if(SKBUILD)
+  set(package_dir ${CMAKE_CURRENT_BINARY_DIR})
   install(TARGETS _core LIBRARY DESTINATION treadle)
+  install(FILES ${package_dir}/_core.pyi DESTINATION treadle)
 else()
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/treadle)
+  set(package_dir ${PROJECT_SOURCE_DIR}/python/treadle)
 endif()
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+
+nanobind_add_stub(_core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core
+                  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt INCLUDE_PRIVATE)

@@ -1,0 +1,68 @@
+# Every target installs what it lacks: Debian or Ubuntu packages, and Python packages in .venv.
+#
+#   make demo     run an int4 decoder, check it and time it
+#   make test     run the C++ and Python tests (PYTEST_ARGS="-k name" narrows the latter)
+#   make lint     check format, types and C++ habits; `make format` mends the format
+#   make bench    time the scoreboard (BENCH_ARGS="--help" lists the options)
+#   make wheel    build a self-contained wheel in dist/
+
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+BUILD := build/dev
+export PATH := $(BIN):$(PATH)
+
+BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libfmt-dev \
+                  nlohmann-json3-dev libgtest-dev python3-dev python3-venv
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test lint format bench wheel clean build-packages lint-packages
+
+build: $(BUILD)/.configured | build-packages
+	$(BIN)/cmake --build --preset dev --parallel $$(nproc)
+
+demo: build
+	$(BIN)/python -m treadle.demo
+
+test: build
+	$(BUILD)/tests/cpp/treadle_tests --gtest_brief=1
+	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+
+lint: build lint-packages
+	clang-format-19 --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py $(BUILD)
+
+format: $(VENV)/.installed lint-packages
+	clang-format-19 -i $(CPP_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+bench: build
+	$(BIN)/python -m treadle._bench --out build/bench $(BENCH_ARGS)
+
+# auditwheel copies in the shared libraries that other machines may lack.
+wheel: $(VENV)/.installed | build-packages
+	rm -rf build/bare-wheel dist
+	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir build/bare-wheel .
+	$(BIN)/auditwheel repair --wheel-dir dist build/bare-wheel/*.whl
+
+clean:
+	rm -rf build dist python/treadle/_core.*
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+lint-packages:
+	@scripts/install-packages $(LINT_PACKAGES)
+
+$(VENV)/.installed: pyproject.toml scripts/make-venv | build-packages
+	scripts/make-venv $(VENV)
+	touch $@
+
+$(BUILD)/.configured: $(VENV)/.installed CMakePresets.json
+	rm -f python/treadle/_core.*
+	$(BIN)/cmake --preset dev --fresh -DPython_EXECUTABLE=$(BIN)/python
+	touch $@
