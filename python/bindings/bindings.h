@@ -17,6 +17,7 @@ void bind_values(nb::module_& module);
 void bind_expressions(nb::module_& module);
 void bind_nodes(nb::module_& module);
 void bind_te(nb::module_& module);
+void bind_schedule(nb::module_& module);
 void bind_cuda(nb::module_& module);
 
 /// A `treadle.Executable` that runs the module.

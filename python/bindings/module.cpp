@@ -11,5 +11,6 @@ NB_MODULE(_core, module) {
   bind_expressions(module);
   bind_nodes(module);
   bind_te(module);
+  bind_schedule(module);
   bind_cuda(module);
 }

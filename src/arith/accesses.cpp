@@ -221,6 +221,11 @@ std::vector<Access> accesses_in(const Stmt& root, Analyzer& analyzer) {
   return std::move(collector.found);
 }
 
+size_t common_loop_count(const Access& a, const Access& b) {
+  const auto same = [](const LoopRange& x, const LoopRange& y) { return x.var == y.var; };
+  return std::ranges::mismatch(a.loops, b.loops, same).in1 - a.loops.begin();
+}
+
 AccessList all_of(const std::vector<Access>& accesses) {
   AccessList list;
   for (const Access& access : accesses) list.push_back(&access);

@@ -36,6 +36,9 @@ struct Access {
 std::vector<Access> accesses_in(const Stmt& root, Analyzer& analyzer);
 std::vector<Access> accesses_in(Stmt&& root, Analyzer& analyzer) = delete;
 
+/// The number of loops that are around both.
+size_t common_loop_count(const Access& a, const Access& b);
+
 using AccessList = std::vector<const Access*>;
 AccessList all_of(const std::vector<Access>& accesses);
 /// The accesses to each storage, in order.

@@ -140,4 +140,17 @@ bool covers(const Access& write, const VarSet& swept, const Access& read, Analyz
   return std::ranges::all_of(conjuncts(condition), [&](const Expr& part) { return analyzer.can_prove(part); });
 }
 
+size_t feeding_depth(const Access& read, const AccessList& accesses, const VarSet& also_swept, Analyzer& analyzer) {
+  size_t deepest = 0;
+  for (const Access* write : accesses) {
+    if (write == &read) break;
+    const size_t depth = common_loop_count(*write, read);
+    if (!write->is_write || depth <= deepest) continue;
+    VarSet swept = write->loop_variables(depth);
+    swept.insert(also_swept.begin(), also_swept.end());
+    if (covers(*write, swept, read, analyzer)) deepest = depth;
+  }
+  return deepest;
+}
+
 }  // namespace treadle

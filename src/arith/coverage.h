@@ -10,4 +10,8 @@ namespace treadle {
 /// buffer that `read` may touch. Every other variable has the same value at both.
 bool covers(const Access& write, const VarSet& swept, const Access& read, Analyzer& analyzer);
 
+/// The greatest number of the loops around `read` within whose one iteration an earlier write in `accesses` covers it;
+/// 0 if none does. The variables `also_swept` cover their ranges at any depth.
+size_t feeding_depth(const Access& read, const AccessList& accesses, const VarSet& also_swept, Analyzer& analyzer);
+
 }  // namespace treadle

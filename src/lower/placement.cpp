@@ -19,11 +19,6 @@ constexpr size_t kMaxPairs = 4096;
 
 bool is_over_threads(const LoopRange& loop) { return loop.axis && is_thread_axis(*loop.axis); }
 
-size_t common_loop_count(const Access& a, const Access& b) {
-  const auto same = [](const LoopRange& x, const LoopRange& y) { return x.var == y.var; };
-  return std::ranges::mismatch(a.loops, b.loops, same).in1 - a.loops.begin();
-}
-
 class Placer {
  public:
   Placer(const Buffer& buffer, const AccessList& accesses, const Target& target, Analyzer& analyzer)
@@ -97,23 +92,15 @@ class Placer {
         const auto pinned = pinned_variables(*write, *read, varying, analyzer_);
         return !pinned || pinned->contains(var);
       };
-      if (feeding_depth(*read) <= outer_count_ && !std::ranges::all_of(accesses_, stays_apart)) return true;
+      if (!is_fed_inside(*read) && !std::ranges::all_of(accesses_, stays_apart)) return true;
     }
     return false;
   }
 
-  /// The number of loops around `read` within whose one iteration all that it reads is written first.
-  size_t feeding_depth(const Access& read) {
+  bool is_fed_inside(const Access& read) {
     const auto [known, is_new] = feeding_depths_.try_emplace(&read, 0);
-    if (!is_new) return known->second;
-    for (const Access* write : accesses_) {
-      if (write == &read) break;
-      const size_t depth = common_loop_count(*write, read);
-      if (write->is_write && depth > known->second && covers(*write, free_variables(*write, depth), read, analyzer_)) {
-        known->second = depth;
-      }
-    }
-    return known->second;
+    if (is_new) known->second = feeding_depth(read, accesses_, free_variables(read, read.loops.size()), analyzer_);
+    return known->second > outer_count_;
   }
 
   /// The loops of `access` that run while one copy of the buffer lives inside its first `depth` loops.

@@ -1,0 +1,228 @@
+// Schedules, the rules that users apply by name, and structural equality.
+
+#include "schedule/schedule.h"
+
+#include <nanobind/operators.h>
+#include <nanobind/stl/variant.h>
+
+#include "rules/dlight.h"
+#include "schedule/equality.h"
+#include "values.h"
+
+namespace treadle::python {
+
+using namespace nb::literals;
+
+namespace {
+
+constexpr nb::call_guard<AtCaller> kAtCaller;
+
+/// Wherever a block is wanted, its name will do.
+using BlockLike = std::variant<BlockRef, std::string>;
+using StmtLike = std::variant<BlockRef, LoopRef, std::string>;
+
+BlockRef block_of(const Schedule& schedule, const BlockLike& block) {
+  const auto* name = std::get_if<std::string>(&block);
+  return name ? schedule.get_block(*name) : std::get<BlockRef>(block);
+}
+
+StmtRef stmt_of(const Schedule& schedule, const StmtLike& stmt) {
+  if (const auto* name = std::get_if<std::string>(&stmt)) return schedule.get_block(*name);
+  if (const auto* loop = std::get_if<LoopRef>(&stmt)) return *loop;
+  return std::get<BlockRef>(stmt);
+}
+
+Scope scope_of(const std::string& name) {
+  try {
+    return parse_scope(name);
+  } catch (const ProgramError& error) {
+    throw ScheduleError("{}", error.reason()).help("choose global, shared, shared.dyn or local");
+  }
+}
+
+std::vector<LoopRef> loops_of(const nb::args& values, std::string_view primitive) {
+  std::vector<LoopRef> loops;
+  for (const nb::handle value : values) {
+    if (!nb::try_cast(value, loops.emplace_back())) {
+      throw ScheduleError("{} takes loops as separate arguments, not {}", primitive, nb::repr(value).c_str());
+    }
+  }
+  return loops;
+}
+
+/// A method whose first argument is a block, with that argument widened to take a name.
+template <class Result, class... Args>
+auto on_block(Result (Schedule::*method)(const BlockRef&, Args...)) {
+  return [method](Schedule& self, const BlockLike& block, Args... args) {
+    return (self.*method)(block_of(self, block), args...);
+  };
+}
+
+template <class Result>
+auto on_block(Result (Schedule::*method)(const BlockRef&) const) {
+  return [method](const Schedule& self, const BlockLike& block) { return (self.*method)(block_of(self, block)); };
+}
+
+void bind_references(nb::module_& module) {
+  nb::class_<BlockRef>(module, "BlockRV", "A block of a schedule.")
+      .def(nb::self == nb::self)
+      .def("__hash__", [](const BlockRef& self) { return std::hash<std::string>()(self.name); })
+      .def("__repr__", [](const BlockRef& self) { return fmt::format("<block {}>", self.name); });
+  nb::class_<LoopRef>(module, "LoopRV", "A loop of a schedule.")
+      .def(nb::self == nb::self)
+      .def("__hash__", [](const LoopRef& self) { return self.var.hash(); })
+      .def("__repr__", [](const LoopRef& self) { return fmt::format("<loop {}>", self.var); });
+}
+
+void bind_queries(nb::class_<Schedule>& type) {
+  for (const char* name : {"get_block", "get_sblock"}) {
+    type.def(
+        name,
+        [](const Schedule& self, const std::string& block, const std::optional<std::string>& function) {
+          return self.get_block(block, function.value_or(""));
+        },
+        "name"_a, "func_name"_a = nb::none(), kAtCaller, "The block of that name.");
+  }
+  type.def_prop_ro(
+          "mod", [](const Schedule& self) { return self.module(); }, "The module as it is now.")
+      .def(
+          "show", [](const Schedule& self) { nb::print(nb::cast(to_string(self.module()))); }, "Prints the module.")
+      .def("work_on", &Schedule::work_on, "func_name"_a, kAtCaller, "Chooses the function in which names are found.")
+      .def(
+          "get", [](const Schedule& self, const StmtLike& ref) { return self.get(stmt_of(self, ref)); }, "rv"_a,
+          kAtCaller, "The statement that a block or loop is now.")
+      .def("get_loops", on_block(&Schedule::get_loops), "block"_a, kAtCaller,
+           "The loops around a block, outermost first.")
+      .def(
+          "get_child_blocks",
+          [](const Schedule& self, const StmtLike& parent) { return self.get_child_blocks(stmt_of(self, parent)); },
+          "block_or_loop"_a, kAtCaller, "The blocks inside, with no other block in between.")
+      .def("get_producers", on_block(&Schedule::get_producers), "block"_a, kAtCaller,
+           "The earlier blocks that write what this one reads.")
+      .def("get_consumers", on_block(&Schedule::get_consumers), "block"_a, kAtCaller,
+           "The later blocks that read what this one writes.");
+}
+
+void bind_loop_primitives(nb::class_<Schedule>& type) {
+  type.def(
+          "split",
+          [](Schedule& self, const LoopRef& loop, const nb::sequence& factors, bool preserve_unit_iters, bool) {
+            std::vector<Expr> extents;
+            for (const nb::handle factor : factors) extents.push_back(factor.is_none() ? Expr() : to_expr(factor));
+            return self.split(loop, extents, preserve_unit_iters);
+          },
+          "loop"_a, "factors"_a, "preserve_unit_iters"_a = true, "disable_predication"_a = false, kAtCaller,
+          "Splits a loop into one for each factor. One factor may be None. A guard that is needed is always kept.")
+      .def(
+          "fuse",
+          [](Schedule& self, const nb::args& loops, bool preserve_unit_iters) {
+            return self.fuse(loops_of(loops, "fuse"), preserve_unit_iters);
+          },
+          "loops"_a, "preserve_unit_iters"_a = true, kAtCaller, "Joins directly nested loops into one.")
+      .def(
+          "reorder", [](Schedule& self, const nb::args& loops) { self.reorder(loops_of(loops, "reorder")); },
+          "ordered_loops"_a, kAtCaller, "Puts the loops in each other's places, in the order given.")
+      .def(
+          "add_unit_loop",
+          [](Schedule& self, const StmtLike& inner) { return self.add_unit_loop(stmt_of(self, inner)); },
+          "block_or_loop"_a, kAtCaller, "Wraps a block or loop in a loop of one iteration.")
+      .def(
+          "bind",
+          [](Schedule& self, const LoopRef& loop, const std::string& axis) {
+            try {
+              self.bind(loop, parse_thread_axis(axis));
+            } catch (const ProgramError& error) {
+              throw ScheduleError("cannot bind loop `{}`: {}", loop.var, error.reason())
+                  .help("choose blockIdx, threadIdx or vthread, with .x, .y or .z");
+            }
+          },
+          "loop"_a, "thread_axis"_a, kAtCaller, "Runs a loop's iterations on GPU blocks or threads.")
+      .def("parallel", &Schedule::parallel, "loop"_a, kAtCaller, "Runs a loop's iterations on CPU threads.")
+      .def("vectorize", &Schedule::vectorize, "loop"_a, kAtCaller, "Runs a loop's iterations as the lanes of vectors.")
+      .def("unroll", &Schedule::unroll, "loop"_a, kAtCaller, "Repeats a loop's body for each iteration.")
+      .def(
+          "annotate",
+          [](Schedule& self, const StmtLike& ref, const std::string& key, nb::handle value) {
+            self.annotate(stmt_of(self, ref), key, to_attribute(value));
+          },
+          "block_or_loop"_a, "ann_key"_a, "ann_val"_a, kAtCaller, "Sets an annotation.");
+}
+
+void bind_block_primitives(nb::class_<Schedule>& type) {
+  type.def("compute_inline", on_block(&Schedule::compute_inline), "block"_a, kAtCaller,
+           "Replaces each load of a block's output by its value.")
+      .def("reverse_compute_inline", on_block(&Schedule::reverse_compute_inline), "block"_a, kAtCaller,
+           "Merges a block into its one producer.")
+      .def("compute_at", on_block(&Schedule::compute_at), "block"_a, "loop"_a, "preserve_unit_loops"_a = false,
+           "index"_a = -1, kAtCaller, "Moves a producer into its consumers' loop, to compute what one iteration reads.")
+      .def("decompose_reduction", on_block(&Schedule::decompose_reduction), "block"_a, "loop"_a, kAtCaller,
+           "Makes a reduction's init a block of its own before the loop, and returns that block.")
+      .def(
+          "cache_read",
+          [](Schedule& self, const BlockLike& block, int index, const std::string& scope,
+             const std::optional<std::vector<BlockLike>>& consumers) {
+            std::vector<BlockRef> readers;
+            for (const BlockLike& consumer : consumers.value_or(std::vector<BlockLike>())) {
+              readers.push_back(block_of(self, consumer));
+            }
+            return self.cache_read(block_of(self, block), index, scope_of(scope), readers);
+          },
+          "block"_a, "read_buffer_index"_a, "storage_scope"_a, "consumer_blocks"_a = nb::none(), kAtCaller,
+          "Has a block read one of its inputs through a copy, and returns the block that makes the copy.")
+      .def(
+          "set_scope",
+          [](Schedule& self, const BlockLike& block, int index, const std::string& scope) {
+            self.set_scope(block_of(self, block), index, scope_of(scope));
+          },
+          "block"_a, "buffer_index"_a, "storage_scope"_a, kAtCaller,
+          "Moves a block's output to another kind of memory.")
+      .def(
+          "storage_align",
+          [](Schedule& self, const BlockLike& block, int index, int axis, int factor, int offset) {
+            self.storage_align(block_of(self, block), {index, axis, factor, offset});
+          },
+          "block"_a, "buffer_index"_a, "axis"_a, "factor"_a, "offset"_a, kAtCaller,
+          "Pads a block's output, so that the stride of an axis is `offset` modulo `factor`.");
+}
+
+std::optional<std::string> difference(nb::handle a, nb::handle b, bool map_free_vars) {
+  if (nb::isinstance<Function>(a) && nb::isinstance<Function>(b)) {
+    return structural_difference(nb::cast<const Function&>(a), nb::cast<const Function&>(b), map_free_vars);
+  }
+  if (nb::isinstance<Module>(a) && nb::isinstance<Module>(b)) {
+    return structural_difference(nb::cast<const Module&>(a), nb::cast<const Module&>(b), map_free_vars);
+  }
+  if (nb::isinstance<Stmt>(a) && nb::isinstance<Stmt>(b)) {
+    return structural_difference(nb::cast<const Stmt&>(a), nb::cast<const Stmt&>(b), map_free_vars);
+  }
+  if (is_operand(a) && is_operand(b)) return structural_difference(to_expr(a), to_expr(b), map_free_vars);
+  const std::string kinds = fmt::format("{} against {}", nb::inst_name(a).c_str(), nb::inst_name(b).c_str());
+  if (!a.type().is(b.type())) return "kinds differ: " + kinds;
+  throw nb::type_error(("only expressions, statements, functions and modules are compared, not " + kinds).c_str());
+}
+
+}  // namespace
+
+void bind_schedule(nb::module_& module) {
+  bind_references(module);
+  nb::class_<Schedule> type(module, "Schedule",
+                            "Checked rewrites of loops and blocks. A step that is refused raises ScheduleError, and "
+                            "changes nothing.");
+  // Programs written for TVM pass options to its self-checks. Ours are always on.
+  type.def(
+      "__init__",
+      [](Schedule* self, const std::variant<Module, Function>& mod, std::optional<int64_t>,
+         const std::variant<std::string, int>&, const std::string&,
+         bool) { std::visit([&](const auto& root) { new (self) Schedule(root); }, mod); },
+      "mod"_a, nb::kw_only(), "seed"_a = nb::none(), "debug_mask"_a = "none", "error_render_level"_a = "detail",
+      "enable_check"_a = true, kAtCaller);
+  bind_queries(type);
+  bind_loop_primitives(type);
+  bind_block_primitives(type);
+
+  module.def("gpu_fallback", gpu_fallback, "function"_a, "target"_a, kAtCaller);
+  module.def("gpu_transpose", gpu_transpose, "function"_a, "target"_a, kAtCaller);
+  module.def("structural_difference", difference, "a"_a, "b"_a, "map_free_vars"_a = false);
+}
+
+}  // namespace treadle::python

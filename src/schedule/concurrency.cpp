@@ -1,0 +1,161 @@
+#include "schedule/concurrency.h"
+
+#include <algorithm>
+
+#include "arith/coverage.h"
+#include "arith/dependence.h"
+#include "arith/inits.h"
+#include "ir/operators.h"
+#include "ir/queries.h"
+
+namespace treadle {
+namespace {
+
+class RaceFinder {
+ public:
+  RaceFinder(const Function& function, const Path& path)
+      : path_(path), stmt_(path.back()), loop_(*stmt_.as<For>()), analyzer_(function, Arithmetic::indices) {
+    for (size_t depth = 0; depth + 1 < path.size(); ++depth) analyzer_.bind(path[depth]);
+  }
+
+  std::optional<Race> find() {
+    if (auto race = nested_axis_race()) return race;
+    if (is_constant(loop_.extent, 1)) return std::nullopt;
+    if (has_ordered_effects(loop_.body)) {
+      return Race{stmt_.site(), "it holds a jump, an assertion or a call whose order matters", "keep this loop serial"};
+    }
+    if (auto race = reduction_race()) return race;
+
+    const std::vector<Access> accesses = accesses_in(stmt_, analyzer_);
+    std::optional<Race> race;
+    for_each_conflict(all_of(accesses), {}, analyzer_, [&](const Conflict& conflict) {
+      if (!conflict.pinned.contains(loop_.var)) race = race_on(*conflict.write);
+      return !race;
+    });
+    return race;
+  }
+
+ private:
+  std::optional<Race> reduction_race() const {
+    std::optional<Race> race;
+    walk(loop_.body, [&](const Stmt& stmt) {
+      const auto* block = stmt.as<Block>();
+      if (!block || !reduction_variables(*block).contains(loop_.var)) return;
+      race = {stmt.site(),
+              fmt::format("block `{}` reduces over it, so two iterations would update one element", block->name),
+              "choose a spatial loop"};
+    });
+    return race;
+  }
+
+  /// Nested loops over one hardware axis are one index, so the threads share the inner loop's work among them. That is
+  /// right only if each of them was going to do all of it, alike, in memory that they share.
+  std::optional<Race> nested_axis_race() {
+    std::optional<Race> race;
+    if (!loop_.is_launched()) return race;
+    const auto check = [&](const Path& path, size_t outer_depth) {
+      const For& outer = *path[outer_depth].as<For>();
+      const For& inner = *path.back().as<For>();
+      bool is_cooperative = is_thread_axis(outer.axis) && analyzer_.can_prove_equal(outer.extent, inner.extent) &&
+                            !variables_in(path.back()).contains(outer.var);
+      for (size_t depth = outer_depth + 1; depth + 1 < path.size(); ++depth) {
+        const auto* between = path[depth].as<For>();
+        const auto* block = path[depth].as<Block>();
+        is_cooperative &= between ? !uses(between->extent, outer.var)
+                                  : path[depth].as<Seq>() || (block && block->iterators.empty() && !block->predicate);
+      }
+      walk(inner.body, [&](const Store& store) { is_cooperative &= is_shared(store.buffer->scope); });
+      if (is_cooperative) return;
+      race = {path.back().site(),
+              fmt::format("loops `{}` and `{}` would both be `{}`", outer.var, inner.var, outer.axis),
+              "nest loops on one axis only to fill shared memory together, with equal extents"};
+    };
+    const auto is_on_axis = [&](const Stmt& stmt) {
+      const auto* other = stmt.as<For>();
+      return other && other->is_launched() && other->axis == loop_.axis;
+    };
+    for (size_t depth = 0; depth + 1 < path_.size(); ++depth) {
+      if (is_on_axis(path_[depth])) check(path_, depth);
+    }
+    for_each_path(stmt_, [&](const Path& path) {
+      if (path.size() > 1 && is_on_axis(path.back())) check(path, 0);
+      return true;
+    });
+    return race;
+  }
+
+  /// Two iterations may meet at `write`. That is harmless if lowering gives them separate copies of the buffer.
+  std::optional<Race> race_on(const Access& write) {
+    if (harmless_.contains(write.storage)) return std::nullopt;
+    Race race{write.path.back()->site(),
+              fmt::format("two iterations may touch one element of `{}`, which is written here", write.storage),
+              "choose a loop whose iterations write different elements"};
+    if (loop_.kind == LoopKind::vectorized || !is_filled_by_each_iteration(write.storage)) return race;
+    const Scope scope = write.buffer->scope;
+    if (loop_.is_launched() && scope == Scope::global) {
+      race.remedy = fmt::format("first move `{}` to shared or local memory with set_scope", write.storage);
+      return race;
+    }
+    if (loop_.is_launched() && is_thread_axis(loop_.axis) && scope != Scope::local && !is_filled_alike(write.storage)) {
+      race.remedy = fmt::format("move `{}` to local memory, or compute it outside this loop", write.storage);
+      return race;
+    }
+    harmless_.insert(write.storage);
+    return std::nullopt;
+  }
+
+  const AccessList& all_accesses_to(const Var& storage) {
+    if (everywhere_.empty()) {
+      everywhere_ = accesses_in(path_.front(), analyzer_);
+      lists_ = by_storage(everywhere_);
+    }
+    return lists_[storage];
+  }
+
+  bool is_filled_by_each_iteration(const Var& storage) {
+    const AccessList& accesses = all_accesses_to(storage);
+    if (accesses.empty() || !accesses.front()->owner) return false;
+    const Access& first = *accesses.front();
+    const auto* owner = first.path[*first.owner]->as<Block>();
+    if (!owner || std::ranges::find(owner->allocations, first.buffer) == owner->allocations.end()) return false;
+    if (!first.buffer->strides.empty() || first.buffer->offset) return false;
+    const auto stops_buffers = [](const Stmt& stmt) {
+      return stmt.as<While>() || (stmt.as<For>() && stmt.as<For>()->kind == LoopKind::vectorized);
+    };
+    if (std::ranges::any_of(path_, stops_buffers)) return false;
+
+    const auto depth =
+        static_cast<size_t>(std::ranges::count_if(path_, [](const Stmt& s) { return s.as<For>() != nullptr; }));
+    return std::ranges::all_of(accesses, [&](const Access* access) {
+      if (access->buffer != first.buffer || !access->is_inside(stmt_)) return false;
+      return access->is_write || feeding_depth(*access, accesses, {}, analyzer_) >= depth;
+    });
+  }
+
+  /// Whether every iteration stores the same values, so that it does not matter whose are kept.
+  bool is_filled_alike(const Var& storage) {
+    return std::ranges::all_of(all_accesses_to(storage), [&](const Access* access) {
+      if (!access->is_write) return true;
+      if (storage_use(*access->path.back()).read.contains(storage)) return false;
+      const auto is_alone = [&](const Stmt* step) { return storage_use(*step).written == VarSet{storage}; };
+      const auto nest = std::ranges::find_if(access->path.begin() + static_cast<ptrdiff_t>(path_.size()),
+                                             access->path.end(), is_alone);
+      return nest != access->path.end() && !variables_in(**nest).contains(loop_.var) &&
+             std::ranges::none_of(access->indices, [&](const Expr& index) { return !index || uses(index, loop_.var); });
+    });
+  }
+
+  const Path& path_;
+  const Stmt& stmt_;
+  const For& loop_;
+  Analyzer analyzer_;
+  std::vector<Access> everywhere_;
+  VarMap<AccessList> lists_;
+  VarSet harmless_;
+};
+
+}  // namespace
+
+std::optional<Race> find_race(const Function& function, const Path& path) { return RaceFinder(function, path).find(); }
+
+}  // namespace treadle

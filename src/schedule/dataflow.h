@@ -1,0 +1,46 @@
+// Who writes and reads each buffer of a function, and the checks that primitives which move a block have in common.
+
+#pragma once
+
+#include "arith/accesses.h"
+
+namespace treadle {
+
+class Dataflow {
+ public:
+  /// `step` says what is being tried, for refusals: "inline block `B`".
+  Dataflow(const Function& function, std::string step);
+
+  Analyzer& analyzer() { return analyzer_; }
+  const std::string& step() const { return step_; }
+
+  template <class... Args>
+  ScheduleError refusal(fmt::format_string<Args...> reason, Args&&... args) const {
+    return ScheduleError("cannot {}: {}", step_, fmt::format(reason, std::forward<Args>(args)...));
+  }
+
+  /// All of these are in program order, which is also the order of their addresses.
+  const AccessList& to(const Var& storage) { return lists_[storage]; }
+  /// Storage that `stmt` itself allocates is left out.
+  AccessList inside(const Stmt& stmt) const;
+  AccessList all() const { return all_of(accesses_); }
+
+  /// The reads, outside `block`, of what it writes. Refuses unless that is a temporary which nothing else writes, and
+  /// which is read only by plain loads after the block.
+  AccessList readers_of(const Stmt& block);
+
+  /// Refuses unless running `block` just before each of `readers` would give it the inputs that it has now.
+  void require_stable_inputs(const Stmt& block, const AccessList& readers);
+
+ private:
+  Stmt body_;
+  std::string step_;
+  Analyzer analyzer_;
+  std::vector<Access> accesses_;
+  VarMap<AccessList> lists_;
+};
+
+/// Whether a block allocates the storage, so that nothing outside the function sees it.
+bool is_temporary(const Access& access);
+
+}  // namespace treadle

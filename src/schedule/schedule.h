@@ -1,0 +1,110 @@
+// Checked rewrites of loops and blocks. Each primitive checks, from real accesses, that the results cannot change, and
+// then rewrites. A refusal is a ScheduleError at the current site, and leaves the schedule as it was.
+//
+// The only state is an immutable module, so copying a schedule is cheap. Queries are in schedule.cpp; primitives are in
+// loops.cpp, inline.cpp, stages.cpp and blocks.cpp.
+
+#pragma once
+
+#include <variant>
+
+#include "schedule/tree.h"
+
+namespace treadle {
+
+/// Stands for a block for as long as the block exists. A schedule makes the names in each function distinct.
+struct BlockRef {
+  std::string function;
+  std::string name;
+  bool operator==(const BlockRef&) const = default;
+};
+
+/// Stands for a loop until it is split or fused.
+struct LoopRef {
+  std::string function;
+  Var var;
+  bool operator==(const LoopRef&) const = default;
+};
+
+using StmtRef = std::variant<BlockRef, LoopRef>;
+
+inline std::string function_name_of(const StmtRef& ref) {
+  return std::visit([](const auto& known) { return known.function; }, ref);
+}
+
+class Schedule {
+ public:
+  /// Throws ProgramError if a function is ill-formed.
+  explicit Schedule(Module module);
+  /// A module with `function` as "main".
+  explicit Schedule(const Function& function);
+
+  const Module& module() const { return module_; }
+  /// The function that `work_on` chose; otherwise the only one, or "main".
+  const Function& function() const { return module_.functions.at(function_name("")); }
+  void work_on(const std::string& function);
+
+  Stmt get(const StmtRef& ref) const { return locate(ref).back(); }
+  BlockRef get_block(const std::string& name, const std::string& function = "") const;
+  /// The loops between a block and the block around it, outermost first.
+  std::vector<LoopRef> get_loops(const BlockRef& block) const;
+  std::vector<BlockRef> get_child_blocks(const StmtRef& parent) const;
+  /// The earlier blocks of the same parent that write what `block` reads.
+  std::vector<BlockRef> get_producers(const BlockRef& block) const;
+  /// The later blocks of the same parent that read what `block` writes.
+  std::vector<BlockRef> get_consumers(const BlockRef& block) const;
+
+  /// One factor may be absent, and is then inferred. Iterations beyond the loop's extent are guarded.
+  std::vector<LoopRef> split(const LoopRef& loop, std::vector<Expr> factors, bool preserve_unit_iters = true);
+  LoopRef fuse(const std::vector<LoopRef>& loops, bool preserve_unit_iters = true);
+  /// The loops take each other's places, in the order given.
+  void reorder(const std::vector<LoopRef>& loops);
+  LoopRef add_unit_loop(const StmtRef& inner);
+
+  void bind(const LoopRef& loop, ThreadAxis axis) { set_kind(loop, LoopKind::thread, axis); }
+  void parallel(const LoopRef& loop) { set_kind(loop, LoopKind::parallel); }
+  void vectorize(const LoopRef& loop) { set_kind(loop, LoopKind::vectorized); }
+  void unroll(const LoopRef& loop) { set_kind(loop, LoopKind::unrolled); }
+  void annotate(const StmtRef& ref, const std::string& key, const Attribute& value);
+
+  /// Replaces each load of the block's output by its value.
+  void compute_inline(const BlockRef& block);
+  /// Makes the block's one producer store the block's value instead of its own.
+  void reverse_compute_inline(const BlockRef& block);
+
+  /// Copies what is read of the block's `read_index`th input to a new buffer, which `consumers` then read. By default
+  /// they are all the blocks that read it after its last write.
+  BlockRef cache_read(const BlockRef& block, int read_index, Scope scope, const std::vector<BlockRef>& consumers = {});
+  /// Moves a producer into its consumers' loop, where it computes a box around what one iteration reads. `index` is its
+  /// place among the loop's statements: -1 is as late as possible, and -2 as early.
+  void compute_at(const BlockRef& block, const LoopRef& loop, bool preserve_unit_loops = false, int index = -1);
+
+  void set_scope(const BlockRef& block, int write_index, Scope scope);
+  void storage_align(const BlockRef& block, StrideAlignment alignment);
+  /// Makes the init a block of its own, before `loop`, and returns it.
+  BlockRef decompose_reduction(const BlockRef& block, const LoopRef& loop);
+
+ private:
+  const std::string& function_name(const std::string& asked) const;
+  const Function& function_of(const StmtRef& ref) const;
+  /// The path from the function's body. Throws if the loop or block is gone.
+  Path locate(const StmtRef& ref) const;
+  /// As `locate`, for a loop that must be in the same function as `other`.
+  Path locate_beside(const LoopRef& loop, const StmtRef& other) const;
+  std::string unused_block_name(const std::string& function, const std::string& wanted) const;
+  std::vector<BlockRef> neighbours(const BlockRef& block, bool are_consumers) const;
+  void set_kind(const LoopRef& loop, LoopKind kind, ThreadAxis axis = ThreadAxis::block_x);
+
+  /// The last step of every primitive, and the only one that changes anything.
+  void commit(const std::string& function, const Stmt& body);
+  /// As `commit`, for a primitive that moves accesses: it first checks that every name is still in scope, and that
+  /// loops whose iterations run at once still may. `step` says what was tried, as in "inline block `B`".
+  void commit_checked(const std::string& function, const Stmt& body, std::string_view step);
+
+  Module module_;
+  std::string working_on_;
+  std::map<std::pair<std::string, std::string>, std::string> renamed_;  // by function and former name
+  std::set<std::pair<std::string, std::string>> ambiguous_;             // names that several blocks were given
+};
+
+}  // namespace treadle
