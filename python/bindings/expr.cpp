@@ -2,8 +2,8 @@
 
 #include <nanobind/stl/tuple.h>
 
+#include "arith/analyzer.h"
 #include "ir/operators.h"
-#include "ir/substitute.h"
 #include "ir/typing.h"
 #include "values.h"
 
@@ -146,7 +146,7 @@ void bind_operators(nb::handle type) {
 Expr extent_between(const Expr& start, const Expr& stop) {
   if (is_constant(start, 0)) return stop;
   if (const auto* sum = stop.as<Binary>(); sum && sum->op == BinaryOp::add && identical(sum->a, start)) return sum->b;
-  return stop - start;
+  return Analyzer(Arithmetic::indices).simplify(stop - start);
 }
 
 /// The type in which the ends of a range meet. A Python integer takes the type of the other end.
@@ -176,10 +176,11 @@ Range to_range(nb::handle index, const Expr& size) {
 
 /// The vector index that covers `range`, or its one element.
 Expr index_over(const Range& range, const Expr& step) {
-  const auto count = as_int(ceil_div(range.extent, step));
+  const Expr length = ceil_div(range.extent, step);
+  const auto count = as_int(length);
   if (!count || *count < 1 || *count > kMaxLanes) {
     throw ProgramError("a slice that is used as a value needs a constant length from 1 to {}, not `{}`", kMaxLanes,
-                       range.extent);
+                       length);
   }
   return *count == 1 ? range.min : Ramp{range.min, cast(range.min.type(), step), static_cast<int>(*count)};
 }
@@ -348,6 +349,7 @@ void bind_functions(nb::module_& module) {
 void bind_expressions(nb::module_& module) {
   const nb::object expr_like = module.attr("ExprLike");
   nb::class_<Expr> expr(module, "Expr", expr_like, "An immutable expression.");
+  const nb::class_<Term, Expr> term(module, "Term", "An expression that is not a variable.");
   nb::class_<Var, Expr>(module, "Var", "A variable. Two are the same only if they are one object or its copies.")
       .def(
           "__init__",

@@ -4,6 +4,7 @@
 
 NB_MODULE(_core, module) {
   using namespace treadle::python;
+  nb::set_leak_warnings(false);  // other packages keep the globals of `__main__` alive at exit, and our objects in them
   bind_errors(module);
   bind_tensors(module);
   bind_executable(module);

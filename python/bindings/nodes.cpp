@@ -7,9 +7,8 @@
 
 #include "ir/annotate.h"
 #include "ir/fields.h"
-#include "ir/operators.h"
-#include "ir/queries.h"
 #include "ir/substitute.h"
+#include "ir/traverse.h"
 #include "ir/verify.h"
 #include "values.h"
 
@@ -20,6 +19,8 @@ using namespace nb::literals;
 namespace {
 
 constexpr nb::call_guard<AtCaller> kAtCaller;
+
+using Dict = nb::typed<nb::dict, nb::str, nb::any>;
 
 /// The name of a node's kind, then those of its `fields`.
 using Names = std::vector<const char*>;
@@ -106,8 +107,7 @@ void from_python(nb::handle value, T& result) {
   } else if constexpr (kIsVector<T>) {
     for (const nb::handle item : value) from_python(item, result.emplace_back());
   } else if constexpr (std::is_same_v<T, Attributes>) {
-    for (const auto [key, item] : nb::cast<nb::dict>(value))
-      result[nb::cast<std::string>(nb::str(key))] = to_attribute(item);
+    for (const auto [key, item] : nb::cast<nb::dict>(value)) result[text_of(key)] = to_attribute(item);
   } else if constexpr (HasFields<T>) {
     if constexpr (std::is_same_v<T, Region>) {
       if (nb::try_cast(value, result)) return;
@@ -117,10 +117,10 @@ void from_python(nb::handle value, T& result) {
   } else if constexpr (std::is_same_v<T, DataType>) {
     result = to_data_type(value);
   } else if constexpr (std::is_same_v<T, ThreadAxis>) {
-    result = parse_thread_axis(nb::cast<std::string>(nb::str(value)));
+    result = parse_thread_axis(text_of(value));
   } else if constexpr (std::is_same_v<T, Intrinsic>) {
-    const auto intrinsic = find_intrinsic(nb::cast<std::string>(nb::str(value)));
-    if (!intrinsic) throw ProgramError("unknown intrinsic `{}`", nb::str(value).c_str());
+    const auto intrinsic = find_intrinsic(text_of(value));
+    if (!intrinsic) throw ProgramError("unknown intrinsic `{}`", text_of(value));
     result = *intrinsic;
   } else if constexpr (std::is_enum_v<T>) {
     // The other enums are named only by our own code.
@@ -166,8 +166,8 @@ Handle make_node(const std::string& kind, const nb::kwargs& fields) {
 }
 
 template <class Handle>
-nb::dict fields_of(const Handle& handle) {
-  nb::dict fields;
+Dict fields_of(const Handle& handle) {
+  Dict fields;
   match(handle, [&](const auto& node) {
     for_each_field(node, names_of(&handle.node(), handle.node().index()),
                    [&](const char* name, const auto& field) { fields[name] = to_python(field); });
@@ -188,7 +188,7 @@ void bind_node_view(Class type) {
             const nb::dict fields = fields_of(self);
             if (fields.contains(name)) return nb::borrow<nb::any>(nb::object(fields[name]));
             const char* kind = names_of(&self.node(), self.node().index())[0];
-            throw nb::attribute_error(fmt::format("a {} node has no attribute `{}`", kind, name.c_str()).c_str());
+            throw nb::attribute_error(fmt::format("a {} node has no attribute `{}`", kind, text_of(name)).c_str());
           },
           "name"_a)
       .def_static("_make", make_node<Handle, Variant>, "kind"_a, "fields"_a, kAtCaller)
@@ -211,11 +211,14 @@ void bind_printing(nb::class_<Root>& type) {
   const auto text = [](const Root& self) { return to_string(self); };
   type.def("script", text, "The script that parses back to this.")
       .def("__repr__", text)
+      .def("__copy__", [](const Root& self) { return self; })
+      .def(
+          "__deepcopy__", [](const Root& self, nb::handle /*memo*/) { return self; }, "memo"_a)
       .def("show", [](const Root& self) { nb::print(nb::cast(to_string(self))); }, "Prints the script.");
 }
 
-Function with_attributes(Function function, const nb::dict& attributes) {
-  for (const auto [key, value] : attributes) annotate(function, nb::str(key).c_str(), to_attribute(value));
+Function with_attributes(Function function, const Dict& attributes) {
+  for (const auto [key, value] : attributes) annotate(function, text_of(key), to_attribute(value));
   return function;
 }
 
@@ -224,7 +227,8 @@ void bind_function(nb::module_& module) {
   bind_printing(type);
   type.def(
           "__init__",
-          [](Function* self, const nb::sequence& params, const Stmt& body, const std::string& name) {
+          [](Function* self, const nb::typed<nb::sequence, nb::object>& params, const Stmt& body,
+             const std::string& name) {
             Function function{.name = name, .body = body, .site = current_site()};
             for (const nb::handle param : params) {
               if (!nb::isinstance<Buffer>(param) && !nb::isinstance<Var>(param)) {
@@ -288,7 +292,7 @@ void bind_module(nb::module_& module) {
   bind_printing(type);
   type.def(
           "__init__",
-          [](Module* self, const std::optional<Functions>& functions, const std::optional<nb::dict>& attrs) {
+          [](Module* self, const std::optional<Functions>& functions, const std::optional<Dict>& attrs) {
             Module result{.functions = functions.value_or(Functions())};
             if (attrs) from_python(*attrs, result.attributes);
             new (self) Module(std::move(result));
@@ -324,7 +328,9 @@ void bind_module(nb::module_& module) {
       .def(
           "__contains__", [](const Module& self, const std::string& name) { return self.functions.contains(name); },
           "name"_a)
-      .def("__iter__", [](const Module& self) { return nb::iter(nb::cast(self.functions, nb::rv_policy::copy)); });
+      .def("__iter__", [](const Module& self) {
+        return nb::typed<nb::iterator, nb::str>(nb::iter(nb::cast(self.functions, nb::rv_policy::copy)));
+      });
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ Expr literal(nb::handle number) {
 }
 
 Attribute to_attribute(nb::handle value, int depth) {
-  if (nb::isinstance<nb::str>(value)) return {nb::cast<std::string>(value)};
+  if (nb::isinstance<nb::str>(value)) return {text_of(value)};
   if (is_sequence(value) && depth < kMaxAttributeDepth) {
     std::vector<Attribute> items;
     for (const nb::handle item : value) items.push_back(to_attribute(item, depth + 1));
@@ -60,7 +60,7 @@ Attribute to_attribute(nb::handle value, int depth) {
     throw ProgramError("an attribute must be a constant that fits in an int64 or a float64, and `{}` is not", expr);
   }
   if (value.type().is(nb::getattr(nb::module_::import_("treadle"), "Target", nb::none()))) {
-    return {nb::cast<std::string>(nb::str(value))};
+    return {text_of(value)};
   }
   throw ProgramError("an attribute cannot be a {}", class_of(value)).help("use a number, a string, or a list of them");
 }
@@ -108,7 +108,9 @@ void bind_sites(nb::module_& module) {
             return self;
           },
           nb::rv_policy::none)
-      .def("__exit__", [](MovableScope& self, const nb::args&) { self.scope.reset(); })
+      .def(
+          "__exit__", [](MovableScope& self, const nb::args&) { self.scope.reset(); },
+          nb::sig("def __exit__(self, *details: object) -> None"))
       .def(
           "move", [](MovableScope& self, int line, int column, int end) { self.site = {self.file, line, column, end}; },
           "line"_a, "column"_a, "end_column"_a)
@@ -127,13 +129,18 @@ void bind_sites(nb::module_& module) {
 
 }  // namespace
 
+std::string text_of(nb::handle value) {
+  if (std::string text; nb::try_cast(nb::str(value), text)) return text;
+  throw ProgramError("{} is not valid Unicode", nb::repr(value).c_str());
+}
+
 bool is_operand(nb::handle value) { return nb::isinstance<ExprLike>(value) || as_number(value); }
 
 Expr to_expr(nb::handle value) {
   if (nb::isinstance<Expr>(value)) return nb::cast<const Expr&>(value);
   if (const nb::object number = as_number(value)) return literal(number);
   if (nb::isinstance<ExprLike>(value)) return to_expr(value.attr("_as_expr")());
-  if (nb::isinstance<nb::str>(value)) return StringImm{nb::cast<std::string>(value)};
+  if (nb::isinstance<nb::str>(value)) return StringImm{text_of(value)};
   if (nb::isinstance<Buffer>(value)) {
     throw ProgramError("`{}` is a whole buffer, not a value", nb::cast<const Buffer&>(value)).help("index it");
   }
@@ -168,7 +175,7 @@ std::vector<Expr> to_operands(const std::vector<nb::handle>& values) {
 }
 
 DataType to_data_type(nb::handle value) {
-  if (nb::isinstance<nb::str>(value)) return DataType::parse(nb::cast<std::string>(value));
+  if (nb::isinstance<nb::str>(value)) return DataType::parse(text_of(value));
   if (!is_operand(value)) {
     // A NumPy dtype and a script type have a name; NumPy's scalar types are classes.
     const nb::object name = nb::getattr(value, value.is_type() ? "__name__" : "name", nb::none());

@@ -11,15 +11,26 @@
 #include "bindings.h"
 #include "ir/function.h"
 
-/// An `Expr` that is a variable reaches Python as a `Var`.
+namespace treadle::python {
+
+/// The Python class of any expression but a variable. Were that `Expr` itself, Python would let its subclass `Var`
+/// go first, and turn `i + 1 < n` into `n > i + 1`.
+struct Term : Expr {};
+
+}  // namespace treadle::python
+
+/// An `Expr` reaches Python as a `Var` or a `Term`.
 template <>
 struct nanobind::detail::type_hook<treadle::Expr> {
   static const std::type_info* get(treadle::Expr* expr) {
-    return expr && expr->as<treadle::Variable>() ? &typeid(treadle::Var) : &typeid(treadle::Expr);
+    return expr && expr->as<treadle::Variable>() ? &typeid(treadle::Var) : &typeid(treadle::python::Term);
   }
 };
 
 namespace treadle::python {
+
+/// `str(value)`. Throws ProgramError if that is not valid Unicode.
+std::string text_of(nb::handle value);
 
 /// Whether `to_expr` takes `value` as a number: it is an `ExprLike`, or a Python or NumPy scalar.
 bool is_operand(nb::handle value);

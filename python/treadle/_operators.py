@@ -4,18 +4,19 @@ Operands are promoted to one type, and constants are folded.
 """
 
 import functools
+import struct
 from collections.abc import Callable
 
 from treadle import _core
-from treadle._core import Expr, cast, max_value, min_value, reinterpret
+from treadle._core import Expr, cast, max_value, min_value
 from treadle._sites import program_error
 
 # fmt: off
 __all__ = [
     "abs", "acos", "acosh", "add", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clz", "const", "copysign", "cos", "cosh",
-    "div", "erf", "exp", "exp10", "exp2", "expm1", "fabs", "floor", "floordiv", "floormod", "fma", "fmod", "hypot",
-    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "max",
+    "div", "erf", "exp", "exp2", "exp10", "expm1", "fabs", "floor", "floordiv", "floormod", "fma", "fmod", "hypot",
+    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "max",
     "max_value", "min", "min_value", "multiply", "nearbyint", "nextafter", "popcount", "pow", "power", "reinterpret",
     "round", "rsqrt", "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt", "subtract", "tan", "tanh", "trunc",
     "truncdiv", "truncmod",
@@ -24,13 +25,29 @@ __all__ = [
 
 
 def const(value: object, dtype: object = None) -> Expr:
-    """A constant: by default an int32, a float32 or a bool. "inf" and "nan" may be given as text."""
+    """A constant: by default an int32, a float32 or a bool.
+
+    A float may be given as text: "inf", "nan", or "nan:" and the sixteen hex digits of a float64.
+    """
     if isinstance(value, str):
         try:
-            value = float(value)
-        except ValueError:
+            is_bits = value.startswith("nan:")
+            value = struct.unpack(">d", bytes.fromhex(value[4:]))[0] if is_bits else float(value)
+        except (ValueError, struct.error):
             raise program_error(f"{value!r} is not a number") from None
-    return _core.convert(value) if dtype is None else cast(value, dtype)
+    if dtype is None:
+        return _core.convert(value)
+    result = cast(value, dtype)
+    if type(value) is int and result.kind == "IntImm" and result.dtype != "bool" and int(result) != value:
+        raise program_error(f"{value} does not fit in {result.dtype}")
+    return result
+
+
+def reinterpret(*args: object, **kwargs: object) -> Expr:
+    """`reinterpret(dtype, value)`: the same bits as another type of the same size."""
+    if len(args) == 1 and "dtype" in kwargs:  # the older order
+        return _core.reinterpret(kwargs["dtype"], args[0])
+    return _core.reinterpret(*args, **({} if len(args) == 2 else kwargs))
 
 
 def if_then_else(condition: object, then: object, otherwise: object, dtype: object = None) -> Expr:

@@ -3,18 +3,24 @@
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 from treadle import _core
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
+# The global under which `from_source` keeps the lines of its text.
+SCRIPT_LINES = "__script_lines__"
+
 _files: dict[str, tuple[Sequence[str], _core.Site]] = {}
 
 
-def is_ours(path: str) -> bool:
-    return path.startswith(_PACKAGE)
+def source_lines(path: str, namespace: dict[str, Any]) -> Sequence[str]:
+    """The lines of the file, or of the text, whose globals are `namespace`."""
+    return namespace.get(SCRIPT_LINES) or linecache.getlines(path, namespace)
 
 
 def file_site(path: str, lines: Sequence[str]) -> _core.Site:
@@ -29,12 +35,12 @@ def file_site(path: str, lines: Sequence[str]) -> _core.Site:
 def caller_site() -> _core.Site:
     """The line that is running in the innermost frame outside this package."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and is_ours(frame.f_code.co_filename):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     if frame is None:
         return _core.Site()
     path, number = frame.f_code.co_filename, frame.f_lineno or 1
-    lines = linecache.getlines(path, frame.f_globals)
+    lines = source_lines(path, frame.f_globals)
     line = lines[number - 1] if number <= len(lines) else ""
     return file_site(path, lines).at(number, len(line) - len(line.lstrip()))
 
@@ -43,3 +49,9 @@ def program_error(reason: str, help: str = "") -> _core.ProgramError:
     """An error at the current site, or else at the user's line."""
     reason, help = (text.encode(errors="replace").decode() for text in (reason, help))
     return _core.ProgramError(_core.describe_error(reason, help))
+
+
+def warn(text: str) -> None:
+    """A warning at the current site, or else at the user's line."""
+    site = _core.current_site()
+    warnings.warn_explicit(text, UserWarning, site.path, site.line)

@@ -65,7 +65,7 @@ std::string float_text(const FloatImm& node) {
   if (std::isnan(node.value)) {
     const auto bits = std::bit_cast<uint64_t>(node.value);
     const bool has_payload = (bits << 1U) != std::bit_cast<uint64_t>(std::nan("")) << 1U;
-    if (has_payload) return fmt::format("T.reinterpret(\"float64\", T.uint64({:#x}))", bits);
+    if (has_payload) return fmt::format("\"nan:{:016x}\"", bits);
   }
   if (!std::isfinite(node.value)) return fmt::format("\"{}\"", node.value);
   if (node.type != kFloat64 && node.value != std::trunc(node.value)) {
@@ -132,8 +132,11 @@ Text ExprPrinter::spell_binary(const Expr& expr, const Binary& node) {
   };
   const bool truncates = node.op == BinaryOp::div && !expr.type().is_float();
   const bool is_call = truncates || precedence == Precedence::atom;
-  const Precedence on_right = is_call ? Precedence::disjunction : above(precedence);
-  const std::string left = side(node.a, is_call || is_comparison(node.op) ? on_right : precedence);
+  // Few readers know how bit operators bind, so their operands always get brackets.
+  const bool is_bitwise = precedence >= Precedence::bit_or && precedence <= Precedence::shift;
+  const Precedence tighter = is_bitwise ? Precedence::unary : above(precedence);
+  const Precedence on_right = is_call ? Precedence::disjunction : tighter;
+  const std::string left = side(node.a, is_call || is_bitwise || is_comparison(node.op) ? on_right : precedence);
   const std::string right = side(node.b, on_right);
   if (is_call) return {fmt::format("T.{}({}, {})", truncates ? "truncdiv" : to_string(node.op), left, right)};
   return {fmt::format("{} {} {}", left, node.op, right), precedence};

@@ -184,7 +184,8 @@ def alloc_buffer(*args: Any, **kwargs: Any) -> Buffer:
 
 def allocator(scope: str) -> Callable[..., Buffer]:
     def allocate_in_scope(*args: Any, **kwargs: Any) -> Buffer:
-        return _allocate(BufferType(*args, scope=scope, **kwargs), take_name("buffer"))
+        kwargs["scope"] = scope
+        return _allocate(BufferType(*args, **kwargs), take_name("buffer"))
 
     return allocate_in_scope
 
@@ -202,7 +203,8 @@ def allocate_const(data: Iterable[Any], dtype: object, extents: object, annotati
     values = list(getattr(data, "flat", data))
     if len(values) != count:
         raise program_error(f"the extents hold {count} values, but {len(values)} are given")
-    buffer = _allocate(BufferType([count], dtype, scope="local"), take_name("constants"))
+    is_threaded = any(isinstance(frame, KernelFrame) or getattr(frame, "axis", None) for frame in current().frames)
+    buffer = _allocate(BufferType([count], dtype, scope="local" if is_threaded else "global"), take_name("constants"))
     for position, value in enumerate(values):
         _builder.store(buffer[position], _core.cast(value, dtype))
     return buffer.data
@@ -288,7 +290,7 @@ def view(buffer: Buffer, *shape: Any) -> Buffer:
         extents = [*buffer.shape[:-1], buffer.shape[-1] * old // new]
         _require_equal(extents[-1] * new, buffer.shape[-1] * old, f"a row of `{buffer}` is not whole {shape[0]}s")
         return decl_buffer(extents, shape[0], buffer.data, byte_offset=buffer.elem_offset * old)
-    count = math.prod(buffer.shape)
+    count: Any = math.prod(buffer.shape)
     known = math.prod(extent for extent in shape if extent != -1)
     extents = [count // known if extent == -1 else extent for extent in shape]
     _require_equal(math.prod(extents), count, f"`{buffer}` has {count} elements, which do not fit the shape {shape}")

@@ -1,15 +1,13 @@
 """The IR builder. `T.*` calls act on the one that is current, whether a script, a macro or plain Python makes them."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
 from treadle import _core
 from treadle._core import Buffer, Expr, PrimFunc, Site, SiteScope, Stmt, Var
-from treadle._sites import program_error
+from treadle._sites import program_error, warn
 
 _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 
@@ -51,7 +49,7 @@ class Frame:
         current().frames.append(self)
         return value
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
         frames = current().frames
         is_innermost = frames[-1] is self
         while frames.pop() is not self:
@@ -168,6 +166,13 @@ def let(var: Var, value: Expr) -> Var:
     return var
 
 
+def read_now(name: str, value: Any) -> Any:
+    """`value` as it is here, whatever is stored later."""
+    if not isinstance(value, _core.ExprLike) or (expr := _core.convert(value)).is_pure:
+        return value
+    return let(Var(name, expr.dtype), expr)
+
+
 def as_condition(value: object) -> Expr:
     condition = _core.convert(value)
     return condition if condition.dtype.startswith("bool") else _core.binary("!=", condition, 0)
@@ -181,9 +186,7 @@ def store(place: object, value: object, mask: object = None, *, is_streaming: bo
         if given.partition("x")[2] != dtype.partition("x")[2]:
             raise program_error(f"cannot store {given} to {dtype} in `{load.buffer}`", "the lane counts must agree")
         if "float" in given and "int" in dtype:
-            site = _core.current_site()
-            text = f"a {given} is truncated to {dtype} when it is stored in `{load.buffer}`"
-            warnings.warn_explicit(text, UserWarning, site.path, site.line)
+            warn(f"a {given} is truncated to {dtype} when it is stored in `{load.buffer}`")
         value = _core.cast(value, dtype)
     emit("Store", buffer=load.buffer, indices=load.indices, value=value, mask=mask, is_streaming=is_streaming)
 

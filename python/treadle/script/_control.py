@@ -19,11 +19,17 @@ class Domain(NamedTuple):
 
     @staticmethod
     def between(start: object, stop: object, step: Any = None) -> "Domain":
-        first, extent = _core.range_between(start, stop)
+        if isinstance(start, int) and isinstance(stop, int) and abs(stop - start) >= 2**31:
+            stop = _core.cast(stop, "int64")
+        first, extent = _core.range_between(_builder.read_now("start", start), stop)
+        if extent.dtype.startswith("uint") and (first != 0 or step is not None):
+            # An empty or a falling range needs a negative difference.
+            first, extent = _core.range_between(_core.cast(first, "int64"), _core.cast(stop, "int64"))
         if step is None:
             return Domain(first, extent)
         if step == 0:
             raise program_error("a loop's step cannot be zero")
+        step = _builder.read_now("step", step)
         return Domain(first, _core.cast(_core.ceil_div(extent, step), extent.dtype), _core.cast(step, extent.dtype))
 
     def value_at(self, var: Var) -> Expr:

@@ -1,24 +1,22 @@
 """The ways in: the decorators, and `from_source`."""
 
 import ast
-import builtins
 import inspect
 import io
 import re
 import sys
 import tokenize
-from collections import ChainMap
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, overload
 
 from treadle import _core
 from treadle._core import IRModule, PrimFunc
-from treadle._sites import file_site, program_error
+from treadle._sites import SCRIPT_LINES, file_site, program_error
 from treadle.script._builder import Builder
 from treadle.script._evaluator import signature_of
 from treadle.script._parser import Macro, Parser
-from treadle.script._source import Definition, definition_of, parse_text
+from treadle.script._source import Definition, Environment, definition_of, parse_text
 
 _MODULE_ATTRIBUTES = "__module_attrs__"
 
@@ -114,7 +112,8 @@ class _TextRunner:
         def evaluate(node: ast.expr) -> Any:
             return eval(compile(ast.Expression(node), self.file.path, "eval"), self.globals, names)
 
-        if not isinstance(statement, ast.FunctionDef | ast.ClassDef) or not statement.decorator_list:
+        is_plain = not getattr(statement, "decorator_list", None) or getattr(statement, "bases", None)
+        if is_plain or not isinstance(statement, ast.FunctionDef | ast.ClassDef):
             exec(compile(ast.Module([statement], []), self.file.path, "exec"), self.globals, names)
             return
         value: Any
@@ -123,12 +122,13 @@ class _TextRunner:
             self.run(statement.body, members)
             value = type(statement.name, (), members)
         else:
-            environment = ChainMap(names, self.globals, vars(builtins))
+            environment = Environment(names, self.globals)
             value = Macro(Definition(statement, self.file, environment), signature_of(statement.args, evaluate))
         for decorator in map(evaluate, reversed(statement.decorator_list)):
             if isinstance(decorator, PrimFuncDecorator) and not self.check_well_formed:
                 decorator = decorator(check_well_formed=False)
             value = decorator(value)
+        names.pop(statement.name, None)  # so that it is the last one, even if it is defined again
         names[statement.name] = value
 
 
@@ -158,7 +158,8 @@ def from_source(
         text = _decoded(source)
     except (SyntaxError, UnicodeError) as error:
         raise program_error(f"cannot decode {path}: {error}", "save it as UTF-8") from None
-    file = file_site(path, text.splitlines(keepends=True))
+    lines = io.StringIO(text).readlines()
+    file = file_site(path, lines)
     is_indented = re.match(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^#\s]", text)
     try:
         statements = parse_text(f"if 1:\n{text}" if is_indented else text, file).body
@@ -170,9 +171,10 @@ def from_source(
         for statement in statements:
             ast.increment_lineno(statement, -1)
         statements[:1] = getattr(statements[0], "body", [])
-    namespace = {"__name__": "__script__", **_default_names(text), **(extra_vars or {})}
+    given = {"__name__": "__script__", SCRIPT_LINES: lines, **_default_names(text), **(extra_vars or {})}
+    namespace = dict(given)
     _TextRunner(file, namespace, check_well_formed).run(statements, namespace)
-    for statement in reversed(statements):
-        if isinstance(result := namespace.get(getattr(statement, "name", "")), PrimFunc | IRModule):
-            return result
+    for name, value in reversed(namespace.items()):
+        if isinstance(value, PrimFunc | IRModule) and value is not given.get(name):
+            return value
     raise program_error(f"{path} defines no `prim_func` and no `ir_module`")

@@ -1,4 +1,4 @@
-"""Evaluates Python's expression trees. They mean what they do in Python, but `and`, `or`, `not` and `if` also take IR."""
+"""Evaluates expression trees as Python would, except that `and`, `or`, `not` and `if` also take IR."""
 
 import ast
 import inspect
@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from treadle import _core, _operators
 from treadle._core import ExprLike, SiteScope
-from treadle._sites import is_ours, program_error
+from treadle._sites import program_error
 from treadle.script._buffers import Scalar
 from treadle.script._builder import Builder, as_condition
+from treadle.script._source import Namespace
 
 # Each handler yields the operands that it needs and is sent their values, so that depth costs no Python stack.
 Steps = Generator[ast.expr, Any, Any]
@@ -51,18 +52,25 @@ _UNBOUND = object()
 class Names:
     """The names of one body, and through `outer` those of the bodies around it and of the Python that defines it."""
 
-    def __init__(self, outer: "Names | Mapping[str, Any]", end_line: int = 0) -> None:
+    def __init__(self, outer: Namespace, end_line: int = 0) -> None:
         self.outer = outer
         self.end_line = end_line
         self.own: dict[str, Any] = {}
 
     def get(self, name: str, default: Any = None) -> Any:
-        names: Names | Mapping[str, Any] = self
+        names: Namespace = self
         while isinstance(names, Names):
             if name in names.own:
                 return names.own[name]
             names = names.outer
         return names.get(name, default)
+
+    def is_from_outer_body(self, name: str) -> bool:
+        """Whether the script, not the Python around it, has bound `name` outside this body."""
+        names = self.outer
+        while isinstance(names, Names) and name not in names.own:
+            names = names.outer
+        return isinstance(names, Names) and name not in self.own
 
 
 def _like(literal: Any, other: Any) -> Any:
@@ -87,6 +95,14 @@ def _is_among(value: Any, choices: Any) -> Any:
 def _join(op: str, a: Any, b: Any) -> Any:
     """`a and b` or `a or b`, where `a` has not decided the result."""
     return _core.binary(op, as_condition(a), as_condition(b)) if isinstance(a, ExprLike) else b
+
+
+def _call_builtin(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Python's `min`, `max`, `any` or `all`; or ours, if it is given IR."""
+    values = list(args[0]) if len(args) == 1 else args
+    if any(isinstance(value, ExprLike) for value in values):
+        return getattr(_operators, function.__name__)(*values, **kwargs)
+    return function(values, **kwargs)
 
 
 def signature_of(arguments: ast.arguments, evaluate: Callable[[ast.expr], Any]) -> inspect.Signature:
@@ -279,23 +295,18 @@ class Evaluator:
             value = yield keyword.value
             kwargs.update({keyword.arg: value} if keyword.arg else value)
         self.at(node)
-        builder = self.builder
-        if (code := getattr(callee, "__code__", None)) and not is_ours(code.co_filename):
+        if str(getattr(callee, "__module__", "")).startswith("treadle."):
+            self.builder.names, self.builder.has_declared = list(names) if node is named_call else [], False
+            result = callee(*args, **kwargs)
+            self.builder.names = []
+            return result
+        if hasattr(callee, "__code__"):  # what a Python function makes is placed at its own lines
             self.cursor.release()
-            try:
-                return callee(*args, **kwargs)
-            finally:
-                self.at(node)
-                builder.has_declared = False
-        if callee in (min, max, any, all):
-            args = list(args[0]) if len(args) == 1 else args
-            if any(isinstance(arg, ExprLike) for arg in args):
-                return getattr(_operators, callee.__name__)(*args, **kwargs)
-            args = [args]
-        builder.names, builder.has_declared = list(names) if node is named_call else [], False
-        result = callee(*args, **kwargs)
-        builder.names = []
-        return result
+        try:
+            return _call_builtin(callee, args, kwargs) if callee in (min, max, any, all) else callee(*args, **kwargs)
+        finally:
+            self.at(node)
+            self.builder.has_declared = False
 
     def _Lambda(self, node: ast.Lambda) -> Steps:
         signature, outer = signature_of(node.args, self.evaluate), self.names

@@ -6,7 +6,6 @@ from typing import Any
 
 from treadle import _core, _operators
 from treadle._core import Buffer, Expr, Var
-from treadle._sites import program_error
 from treadle.script import _builder
 from treadle.script._builder import take_name
 
@@ -21,12 +20,7 @@ class ScriptType:
         return f"T.{self.name}"
 
     def __call__(self, value: object = None, *, is_size_var: bool = False) -> Any:
-        if value is None:
-            return var(self.name)
-        result = _operators.const(value, self.name)
-        if type(value) is int and "int" in self.name and result.kind == "IntImm" and int(result) != value:
-            raise program_error(f"{value} does not fit in {self.name}")
-        return result
+        return var(self.name) if value is None else _operators.const(value, self.name)
 
 
 class _HandleType(ScriptType):
@@ -39,10 +33,10 @@ handle = _HandleType("handle")
 
 def var(dtype: object, name: str = "v") -> Expr:
     """A new variable. At the top of a function, it is the size that the signature has named the same."""
-    name = take_name(name)
     builder = _builder.current_or_none()
-    if builder is None or len(builder.frames) > 1:
-        return Var(name, dtype)
+    if builder is None or not builder.names or len(builder.frames) > 1:
+        return Var(take_name(name), dtype)
+    name = take_name(name)
     if name in builder.undeclared:
         builder.undeclared.remove(name)
         return _core.cast(builder.symbols[name], dtype)
@@ -78,8 +72,8 @@ def binary_node(op: str) -> Callable[[object, object], Expr]:
     return make
 
 
-def IntImm(dtype: object, value: object) -> Any:
-    return ScriptType(_core.data_type(dtype))(value)
+def IntImm(dtype: object, value: object) -> Expr:
+    return _operators.const(value, dtype)
 
 
 def StringImm(value: str) -> Expr:

@@ -17,7 +17,7 @@ _AXES = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "x
 class _IdKind(NamedTuple):
     level: str
     unit: int = 1  # how many threads one step of the id covers
-    count: int | None = None  # its extent, where the hardware fixes that
+    extent: int | None = None  # where the hardware fixes it
 
 
 _ID_KINDS = {
@@ -42,13 +42,13 @@ class _Ids(NamedTuple):
 
     def total(self) -> Any:
         """How many blocks or threads these ids say that there are, if they do."""
-        return math.prod(self.extents) * self.kind.unit if self.extents and self.kind.count is None else None
+        return math.prod(self.extents) * self.kind.unit if self.extents and self.kind.extent is None else None
 
     def check(self, total: Any) -> None:
         """Checks what can be known of them against the launch's `total`."""
-        group = self.kind.unit * (self.kind.count or 1)
-        if self.kind.count and self.extents and math.prod(self.extents) != self.kind.count:
-            raise program_error(f"`{self.name}` must count to {self.kind.count}")
+        group = self.kind.unit * (self.kind.extent or 1)
+        if self.kind.extent and self.extents and math.prod(self.extents) != self.kind.extent:
+            raise program_error(f"`{self.name}` must count to {self.kind.extent}")
         if _is_known_true(total % group != 0):
             raise program_error(f"`{self.name}` needs a multiple of {group} threads, but the kernel has {total}")
         if self.total() is not None and _is_known_true(self.total() != total):
@@ -57,7 +57,7 @@ class _Ids(NamedTuple):
 
     def values(self, flat: Any) -> list[Expr]:
         rest = flat // self.kind.unit
-        rest = rest % self.kind.count if self.kind.count else rest
+        rest = rest % self.kind.extent if self.kind.extent else rest
         values = []
         for extent in self.extents[:-1]:
             values.append(rest % extent)
@@ -112,7 +112,7 @@ class KernelFrame(Frame):
 
 def _implied_total(calls: list[_Ids]) -> Expr:
     totals = [total for ids in calls if (total := ids.total()) is not None]
-    groups = [ids.kind.unit * ids.kind.count for ids in calls if ids.kind.count]
+    groups = [ids.kind.unit * ids.kind.extent for ids in calls if ids.kind.extent]
     if not totals and not groups:
         with _core.SiteScope(calls[0].site):
             raise program_error(f"nothing gives the extent of `{calls[0].name}`", f"write `{calls[0].name}([extent])`")

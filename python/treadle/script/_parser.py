@@ -4,17 +4,17 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 from treadle import _core
 from treadle._core import Buffer, Expr, ExprLike, SiteScope, Var
-from treadle._sites import program_error
+from treadle._sites import program_error, warn
 from treadle.script import _builder, _control
 from treadle.script._buffers import BufferType, Scalar
 from treadle.script._builder import Builder, Frame
 from treadle.script._evaluator import OPERATORS, Evaluator, Names, bind_arguments, signature_of, target_names, unpack
 from treadle.script._expressions import ScriptType
-from treadle.script._source import Definition, parse_text
+from treadle.script._source import Definition
 
 
 class _Leave(BaseException):
@@ -35,7 +35,7 @@ def _type_named_by(annotation: object) -> str | None:
 
 
 class Parser(Evaluator):
-    def __init__(self, builder: Builder, definition: Definition, cursor: SiteScope, outer: Any = None) -> None:
+    def __init__(self, builder: Builder, definition: Definition, cursor: SiteScope, outer: Names | None = None) -> None:
         super().__init__(builder, Names(outer or definition.environment, definition.tree.end_lineno or 0), cursor)
         self.definition = definition
         self.macro_depth: int | None = None  # how many frames were open where this macro was called
@@ -43,7 +43,7 @@ class Parser(Evaluator):
 
     @staticmethod
     @contextmanager
-    def over(builder: Builder, definition: Definition, outer: Any = None) -> Iterator["Parser"]:
+    def over(builder: Builder, definition: Definition, outer: Names | None = None) -> Iterator["Parser"]:
         """A parser, whose errors all point into the definition."""
         with SiteScope(definition.file) as cursor:
             parser = Parser(builder, definition, cursor, outer)
@@ -66,28 +66,35 @@ class Parser(Evaluator):
             self.names.own[size.name] = builder.symbol(size.name, "int64")
         arguments = [*tree.args.posonlyargs, *tree.args.args]
         # Scalars come first, since a shape may use one that follows it.
-        for argument in sorted(arguments, key=lambda each: isinstance(each.annotation, ast.Call | ast.Subscript)):
-            self.names.own[argument.arg] = self._parameter(argument)
+        buffers = []
+        for argument in sorted(arguments, key=lambda each: not isinstance(each.annotation, ast.Attribute)):
+            name, annotation = argument.arg, self._annotation_of(argument)
+            self.at(argument)
+            if isinstance(annotation, BufferType):
+                buffers.append((argument, annotation))
+            elif dtype := _type_named_by(annotation):
+                self.names.own[name] = builder.symbols[name] = Var(name, dtype)
+            else:
+                raise program_error(
+                    f"`{name}` needs a type", "annotate it with `T.Buffer(...)`, `T.handle` or `T.int32`"
+                )
+        for argument, spec in buffers:
+            self.at(argument)
+            self.names.own[argument.arg] = spec.make(argument.arg, binds_offset=True)
         builder.parameters = [self.names.own[argument.arg] for argument in arguments]
         self.names.own = {**builder.symbols, **self.names.own}
 
-    def _parameter(self, argument: ast.arg) -> Var | Buffer:
-        name = argument.arg
-        annotation = self.definition.annotations.get(name)
-        if annotation is None and argument.annotation:
-            annotation = self.evaluate(argument.annotation)
-            if isinstance(annotation, str):
-                quoted = parse_text(annotation, self.definition.file).body[0]
-                for node in ast.walk(quoted):
-                    ast.copy_location(node, argument.annotation)
-                annotation = self.evaluate(getattr(quoted, "value", argument.annotation))
+    def _annotation_of(self, argument: ast.arg) -> object:
+        if argument.arg in self.definition.annotations or argument.annotation is None:
+            return self.definition.annotations.get(argument.arg)
+        annotation = self.evaluate(argument.annotation)
+        if not isinstance(annotation, str):
+            return annotation
         self.at(argument)
-        if isinstance(annotation, BufferType):
-            return annotation.make(name, binds_offset=True)
-        dtype = _type_named_by(annotation)
-        if dtype is None:
-            raise program_error(f"`{name}` needs a type", "annotate it with `T.Buffer(...)`, `T.handle` or `T.int32`")
-        return self.builder.symbols.setdefault(name, Var(name, dtype))
+        quoted = ast.parse(annotation, mode="eval").body
+        for node in ast.walk(quoted):
+            ast.copy_location(node, argument.annotation)
+        return self.evaluate(quoted)
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
@@ -118,6 +125,9 @@ class Parser(Evaluator):
                 self.names.own[place.id] = part
             else:
                 self._assign(place, part)
+
+    def _is_mutable(self, name: str) -> bool:
+        return isinstance(self.names.get(name), Scalar)
 
     def _is_reassigned(self, target: ast.Name) -> bool:
         here = (target.lineno, target.col_offset)
@@ -152,9 +162,11 @@ class Parser(Evaluator):
         if isinstance(value, Scalar) and not self.builder.is_legacy:
             value = value._as_expr()
         if _is_number(value):
-            if isinstance(scalar := self.names.get(name), Scalar):
-                _builder.store(scalar, value)
+            if self._is_mutable(name):
+                _builder.store(self.names.get(name), value)
                 return
+            if not self.builder.is_legacy and self.macro_depth is None and self.names.is_from_outer_body(name):
+                warn(f"`{name}` is not mutable, so this makes another `{name}` that ends with this body")
             expr = _core.convert(value) if self._is_reassigned(target) else None
             if expr is not None and expr.dtype != "handle":
                 value = Scalar(name, expr.dtype)
@@ -181,11 +193,8 @@ class Parser(Evaluator):
             (self._bind if is_declared else self._assign)(place, part)
 
     def _read_now(self, target: ast.expr, value: Any) -> Any:
-        if isinstance(value, _core.BufferRegion) and isinstance(target, ast.Subscript):
-            value = _core.convert(value)
-        if not isinstance(value, Expr) or value.is_pure:
-            return value
-        return _builder.let(Var(getattr(target, "id", "value"), value.dtype), value)
+        is_alias = isinstance(value, _core.BufferRegion) and isinstance(target, ast.Name)
+        return value if is_alias else _builder.read_now(getattr(target, "id", "value"), value)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         annotation = self.evaluate(node.annotation)
@@ -213,10 +222,9 @@ class Parser(Evaluator):
             return
         old, operand = self.evaluate(target), self.evaluate(node.value)
         self.at(node)
-        if isinstance(target, ast.Name) and target.id not in self.names.own:
-            if not isinstance(self.names.get(target.id), Scalar):
-                reason = f"`{target.id}` is not mutable, so this would have no effect outside this body"
-                raise program_error(reason, "copy it to a `T.local_scalar(dtype)` first")
+        if isinstance(target, ast.Name) and not (target.id in self.names.own or self._is_mutable(target.id)):
+            reason = f"`{target.id}` is not mutable, so this would have no effect outside this body"
+            raise program_error(reason, "copy it to a `T.local_scalar(dtype)` first")
         self._assign(target, apply(old, operand))
 
     # Control flow.
@@ -226,7 +234,8 @@ class Parser(Evaluator):
             raise program_error("a loop cannot have an `else`")
         source = node.iter
         if isinstance(source, ast.Call) and isinstance(source.func, ast.Name) and self._load(source.func) is range:
-            source = ast.copy_location(ast.Call(ast.Constant(_serial), source.args, source.keywords), source)
+            serial = ast.Constant(cast(Any, _control.serial))
+            source = ast.copy_location(ast.Call(serial, source.args, source.keywords), source)
         loop = self.evaluate(source)
         self.at(node)
         if isinstance(loop, _control.LoopFrame):
@@ -243,7 +252,8 @@ class Parser(Evaluator):
         self.unrolled_depths.append(len(self.builder.frames))
         for value in values:
             try:
-                self._run_inside(node.body, node.target, value)
+                self._bind(node.target, value)
+                self.run(node.body)
             except _Leave as leave:
                 if leave.statement is ast.Return:
                     raise
@@ -340,14 +350,11 @@ class Parser(Evaluator):
     _Nonlocal = _Pass
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
-        function: Any = Macro(Definition(node, self.definition.file, self.names))  # type: ignore[arg-type]
+        function: Any = Macro(Definition(node, self.definition.file, self.names))
         function.signature = signature_of(node.args, self.evaluate)
         for decorator in reversed(node.decorator_list):
             function = self.evaluate(decorator)(function)
         self.names.own[node.name] = function
-
-
-_serial: Any = _control.serial
 
 
 class Macro:
@@ -366,12 +373,17 @@ class Macro:
         arguments = bind_arguments(self.signature, args, kwargs)
         outer = None if self.is_hygienic or not builder.parsers else builder.parsers[-1].names
         builder.names = []
-        with Parser.over(builder, self.definition, outer) as parser:
-            parser.names.own, parser.macro_depth = arguments, len(builder.frames)
-            try:
+        try:
+            with Parser.over(builder, self.definition, outer) as parser:
+                parser.names.own, parser.macro_depth = arguments, len(builder.frames)
                 parser.run(self.definition.tree.body)
-            except _Leave as leave:
-                return leave.value
-            finally:
-                builder.has_declared = False
+        except _Leave as leave:
+            return leave.value
+        except _core.Error as error:
+            note = f"{_core.current_site()}: note: in this call to `{self.definition.tree.name}`"
+            if note not in getattr(error, "__notes__", ()):
+                error.add_note(note)
+            raise
+        finally:
+            builder.has_declared = False
         return None

@@ -4,15 +4,36 @@ import ast
 import builtins
 import linecache
 import sys
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from types import FrameType
-from typing import Any
+from types import CellType, FrameType
+from typing import Any, Protocol
 
 from treadle import _core
-from treadle._sites import file_site, program_error
+from treadle._sites import file_site, program_error, source_lines
+
+
+class Namespace(Protocol):
+    def get(self, name: str, default: Any = None) -> Any: ...
+
+
+class Environment:
+    """The names that a Python function can see: those in `layers`, innermost first, and then the built-in ones."""
+
+    def __init__(self, *layers: Mapping[str, Any]) -> None:
+        self.layers = (*layers, vars(builtins))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        for layer in self.layers:
+            if name in layer:
+                value = layer[name]
+                try:  # a closure is read only now, since a macro may name something that is defined after it
+                    return value.cell_contents if type(value) is CellType else value
+                except ValueError:
+                    break
+        return default
 
 
 class Definition:
@@ -22,7 +43,7 @@ class Definition:
         self,
         tree: ast.FunctionDef,
         file: _core.Site,
-        environment: Mapping[str, Any],
+        environment: Namespace,
         annotations: Mapping[str, Any] | None = None,
     ) -> None:
         self.tree = tree
@@ -77,7 +98,7 @@ def _parse_definition(lines: Sequence[str], first: int, file: _core.Site) -> ast
     return None
 
 
-def _environment_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+def _environment_of(function: Callable[..., Any]) -> Environment:
     code = function.__code__
     names: dict[str, Any] = {}
     # Annotations may use locals of the enclosing functions, which Python does not put in the closure.
@@ -88,13 +109,8 @@ def _environment_of(function: Callable[..., Any]) -> Mapping[str, Any]:
             names = {**frame.f_locals, **names}
             scope = frame.f_code.co_qualname
         frame = frame.f_back
-    for name in code.co_names:  # a name that the body takes from the globals is not one of those locals
-        if name in function.__globals__:
-            names.pop(name, None)
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            names[name] = cell.cell_contents
-    return ChainMap(names, function.__globals__, vars(builtins))
+    names.update(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    return Environment(names, function.__globals__)
 
 
 def definition_of(function: Callable[..., Any]) -> Definition:
@@ -102,7 +118,7 @@ def definition_of(function: Callable[..., Any]) -> Definition:
     if code is None:
         raise program_error(f"expected a function made by `def`, not a {type(function).__name__}")
     linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    lines = source_lines(code.co_filename, function.__globals__)
     file, first = file_site(code.co_filename, lines), code.co_firstlineno - 1
     tree = _parse_definition(lines, first, file) if first < len(lines) else None
     if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:

@@ -1,6 +1,5 @@
 """The script language: `from treadle.script import tirx as T`. docs/script.md describes it."""
 
-import difflib as _difflib
 from typing import Any as _Any
 
 from treadle import _core
@@ -81,7 +80,7 @@ init = _blocks.init
 
 # Threads.
 kernel = _kernels.KernelFrame
-cta = warpgroup = warp = thread = _kernels.group
+cluster = cta = warpgroup = warp = thread = _kernels.group
 cta_id = _kernels.ids_of_kind("cta_id")
 thread_id = _kernels.ids_of_kind("thread_id")
 warp_id = _kernels.ids_of_kind("warp_id")
@@ -149,7 +148,10 @@ def __getattr__(name: str) -> _Any:
             return _expressions.ScriptType(_core.data_type(name))
         except _core.ProgramError:
             pass
-    close = _difflib.get_close_matches(name, [known for known in globals() if not known.startswith("_")], 1, 0.75)
+    import difflib
+
+    known = [] if name.startswith("_") else [each for each in globals() if not each.startswith("_")]
+    close = difflib.get_close_matches(name, known, 1, 0.75)
     raise AttributeError(
         f"the script language has no `T.{name}`" + (f"; did you mean `T.{close[0]}`?" if close else "")
     )
