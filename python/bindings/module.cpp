@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {
   bind_te(module);
   bind_schedule(module);
   bind_cuda(module);
+  bind_compile(module);
 }

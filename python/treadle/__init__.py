@@ -1,6 +1,7 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
 from treadle import _nvrtc, ir, script, te
+from treadle._compile import compile
 from treadle._core import (
     ArgumentError,
     Device,
@@ -21,6 +22,7 @@ from treadle._core import (
     from_dlpack,
     tensor,
 )
+from treadle._target import Target
 
 __all__ = [
     "ArgumentError",
@@ -34,7 +36,9 @@ __all__ = [
     "ProgramError",
     "Schedule",
     "ScheduleError",
+    "Target",
     "Tensor",
+    "compile",
     "cpu",
     "cuda",
     "device",

@@ -77,6 +77,15 @@ bool jumps_out(const Stmt& body) {
   return finder.found;
 }
 
+Expr span_of(const Buffer& buffer) {
+  if (buffer->strides.empty()) return element_count(buffer->shape);
+  const std::vector<Expr> strides = strides_of(buffer);
+  Expr span = int64(1);
+  for (size_t axis = 0; axis < buffer.rank(); ++axis)
+    span = span + (cast(kInt64, buffer->shape[axis]) - 1) * strides[axis];
+  return maximum(span, 0);
+}
+
 VarSet layout_variables(const Function& function) {
   VarSet found;
   for (const Parameter& parameter : function.parameters) {
@@ -93,9 +102,12 @@ VarSet size_variables(const Function& function) {
   for (const Parameter& parameter : function.parameters) {
     if (!parameter.buffer) continue;
     for (const Expr& extent : parameter.buffer->shape) {
-      const auto* widened = extent.as<Cast>();
-      const bool keeps_sign = widened && widened->type == kInt64;
-      if (const Var var = Var::from(keeps_sign ? widened->value : extent)) found.insert(var);
+      Expr core = extent;
+      if (const auto* node = core.as<Binary>(); node && node->op == BinaryOp::mul && as_int(node->b) > 0) {
+        core = Expr(node->a);
+      }
+      if (const auto* node = core.as<Cast>(); node && node->type == kInt64) core = Expr(node->value);
+      if (const Var var = Var::from(core)) found.insert(var);
     }
   }
   return found;

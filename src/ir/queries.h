@@ -34,6 +34,9 @@ bool is_speculatable(const Expr& expr);
 /// Whether `body`, as the body of a loop, may leave an iteration early.
 bool jumps_out(const Stmt& body);
 
+/// How many elements lie from the buffer's first to just past its last, in int64.
+Expr span_of(const Buffer& buffer);
+
 /// The variables in the parameters' shapes, strides and offsets, scalar parameters included.
 VarSet layout_variables(const Function& function);
 /// Those that are a whole extent of a parameter, and so cannot be negative.

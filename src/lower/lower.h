@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ir/function.h"
-#include "runtime/plan.h"
-#include "support/function_ref.h"
+#include <functional>
+
+#include "lower/interface.h"
 #include "target/target.h"
 
 namespace treadle {
@@ -23,17 +23,18 @@ struct Lowered {
   runtime::Plan plan;
 };
 
+/// Called with a pass's name and its result.
+using PassObserver = std::function<void(std::string_view, const Function&)>;
+
 struct LowerOptions {
   /// Use 32-bit indices where symbolic sizes may allow it, and have the plan require that they do.
   bool expects_small_sizes = false;
   /// Check the IR after every pass.
   bool verifies = false;
+  PassObserver observer;
 };
 
-/// Called with a pass's name and its result.
-using PassObserver = FunctionRef<void(std::string_view, const Function&)>;
-
-/// `signature` is that of `function`, or of the function that it specialises.
-Lowered lower(const Function& function, const Target& target, const LowerOptions& options, PassObserver observer);
+/// `interface` is that of `function`, or of the function that it specialises.
+Lowered lower(const Function& function, const Interface& interface, const Target& target, const LowerOptions& options);
 
 }  // namespace treadle

@@ -13,7 +13,17 @@ Function hoist_inits(const Function& function, const Target& target);
 Function place_buffers(const Function& function, const Target& target);
 Function remove_blocks(const Function& function, const Target& target);
 
+Function flatten_buffers(const Function& function, const Target& target);
+Function fit_to_target(const Function& function, const Target& target);
+Function insert_barriers(const Function& function, const Target& target);
+Function form_launches(const Function& function, const Target& target);
+Function unroll_loops(const Function& function, const Target& target);
+Function simplify(const Function& function, const Target& target);
+Function vectorize_loops(const Function& function, const Target& target);
+Function mask_lazy_selects(const Function& function, const Target& target);
 Function widen_narrow_floats(const Function& function, const Target& target);
 Function pack_lanes(const Function& function, const Target& target);
+Function arrange_kernel_memory(const Function& function, const Target& target);
+Function lower_arithmetic(const Function& function, const Target& target);
 
 }  // namespace treadle

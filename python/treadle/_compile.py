@@ -1,0 +1,32 @@
+"""From a function to something that can be called."""
+
+import os
+from collections.abc import Mapping
+
+from treadle import _core
+from treadle._core import Executable, IRModule, PrimFunc
+from treadle._target import Target
+
+
+def compile(
+    program: PrimFunc | IRModule,
+    target: Target | str | Mapping[str, object] | None = None,
+    *,
+    auto_schedule: bool = True,
+) -> Executable:
+    """Compiles a function, or all the functions of a module.
+
+    The target defaults to the one in the program's `target` attribute, then to the current one, then to `"llvm"`.
+    A function with no schedule gets one, unless `auto_schedule` is false.
+    """
+    if not isinstance(program, PrimFunc | IRModule):
+        raise _core.ArgumentError(
+            f"compile takes a PrimFunc or an IRModule, not {type(program).__name__}\n"
+            "help: use `@T.prim_func`, `te.create_prim_func(tensors)` or a schedule's `.mod`"
+        )
+    module = IRModule.from_expr(program) if isinstance(program, PrimFunc) else program
+    if target is None:
+        named = (function.attrs.get("target") for _, function in module.functions_items())
+        target = next((str(text) for text in named if text), Target.current() or "llvm")
+    verify = os.environ.get("TREADLE_VERIFY", "0") != "0"
+    return _core.compile(module, str(Target(target)), auto_schedule, verify)

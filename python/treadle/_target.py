@@ -1,0 +1,67 @@
+"""What to compile for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextvars import ContextVar
+
+from treadle import _core
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("entered", default=())
+
+
+class Kind(str):
+    """The name of a kind of target, such as `"cuda"`."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+class Target:
+    """A kind with options (`"cuda -arch=sm_90a"`), a tag (`"nvidia/nvidia-h100"`), or a dict with a `"kind"`.
+
+    What it leaves open is taken from the device that is present. Inside `with target:` it is the default for `compile`.
+    `host` is accepted and ignored, since the host's part of a GPU function needs no compiler.
+    """
+
+    def __init__(self, target: Target | str | Mapping[str, object], host: object = None) -> None:
+        if not isinstance(target, Target | str | Mapping):
+            raise _core.ArgumentError(f'a target is text such as "llvm" or "cuda", not {type(target).__name__}')
+        text = json.dumps(dict(target), default=str) if isinstance(target, Mapping) else str(target)
+        kind, options, self._text = _core.parse_target(text)
+        self.kind = Kind(kind)
+        self.attrs: Mapping[str, str | int] = {k: int(v) if v.isdecimal() else v for k, v in options.items()}
+
+    @property
+    def keys(self) -> list[str]:
+        """The families that the target belongs to."""
+        return ["cpu"] if self.kind == "llvm" else [self.kind.name, "gpu"]
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with` statement."""
+        entered = _entered.get()
+        if not entered and not allow_none:
+            raise _core.ProgramError('there is no current target; use `with Target("cuda"):`')
+        return entered[-1] if entered else None
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Target({self._text!r})"

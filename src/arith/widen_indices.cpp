@@ -1,0 +1,155 @@
+// Makes index arithmetic 64 bits wide, so that it cannot wrap. `narrow_indices` takes back what is not needed.
+//
+//   for i in range(50000):                      for i in range(int64(50000)):
+//     B[i * 50000] = i * 1103515245      =>       B[i * int64(50000)] = int32(i) * 1103515245
+//
+// Indices, extents and layouts are always widened, and stored values never. A comparison or a named value could be
+// either, so it is widened if it is made of loop variables and sizes and stays near the range of an int32.
+// Needs: no blocks.
+
+#include "arith/widen_indices.h"
+
+#include "arith/analyzer.h"
+#include "ir/operators.h"
+#include "ir/queries.h"
+#include "support/stack.h"
+
+namespace treadle {
+namespace {
+
+constexpr int64_t kTypicalSize = 256;
+constexpr Bounds kNearInt32{-(Wide{1} << 32), Wide{1} << 32};
+
+class IndexWidener : public Rewriter {
+ public:
+  explicit IndexWidener(const VarSet& sizes) {
+    for (const Var& size : sizes) {
+      wide_vars_[size] = cast(kInt64, size);
+      typical_.bind_range(size, int64(kTypicalSize));
+    }
+  }
+
+ private:
+  /// An int32 expression computed in int64, and whether that may stand for it in a comparison or a division.
+  struct Widened {
+    Expr value;
+    bool is_index = false;    ///< made of loop variables and sizes alone
+    bool is_faithful = true;  ///< equal to the original modulo 2**32, were that meant to wrap
+  };
+
+  Expr rewrite(const Expr& expr) override {
+    if (const auto* load = expr.as<Load>())
+      return Load{replacement(load->buffer), indices(load->indices), (*this)(load->mask)};
+    if (const auto* address = expr.as<AddressOf>())
+      return AddressOf{replacement(address->buffer), indices(address->indices)};
+    if (const auto* node = expr.as<Binary>(); node && is_comparison(node->op) && node->a.type() == kInt32) {
+      const Widened a = widen(node->a);
+      const Widened b = widen(node->b);
+      const auto side = [&](const Widened& wide, const Expr& original) {
+        return is_modest(wide) ? wide.value : cast(kInt64, (*this)(original));
+      };
+      const bool has_index = (is_modest(a) && !as_int(a.value)) || (is_modest(b) && !as_int(b.value));
+      if (has_index) return Binary{node->op, side(a, node->a), side(b, node->b)};
+    }
+    return rewrite_children(expr);
+  }
+
+  Stmt rewrite(const Stmt& stmt) override {
+    return match(
+        stmt,
+        [&](Store store) -> Stmt {
+          return Store{replacement(store.buffer), indices(store.indices), (*this)(store.value), (*this)(store.mask),
+                       store.is_streaming};
+        },
+        [&](For loop) -> Stmt {
+          widen_range(loop.var, loop.extent);
+          loop.body = (*this)(loop.body);
+          return loop;
+        },
+        [&](Launch launch) -> Stmt {
+          for (ThreadIndex& index : launch.indices) widen_range(index.var, index.extent);
+          launch.body = (*this)(launch.body);
+          return launch;
+        },
+        [&](const Let& let) -> Stmt {
+          const Widened wide = widen(let.value);
+          if (let.var.type() != kInt32 || !wide.is_index || !wide.is_faithful) return rewrite_children(stmt);
+          const Var var = widen_variable(let.var);
+          typical_.bind_value(var, wide.value);
+          return Let{var, wide.value, (*this)(let.body)};
+        },
+        [&](const auto&) { return rewrite_children(stmt); });
+  }
+
+  Buffer redeclare(const Buffer& buffer) override {
+    BufferInfo info = *buffer;
+    info.shape = indices(info.shape);
+    info.strides = indices(info.strides);
+    if (info.offset) info.offset = widen(info.offset).value;
+    return Buffer(std::move(info));
+  }
+
+  Var widen_variable(const Var& var) {
+    const SiteScope here(var.site());
+    const Var wide(var.name(), kInt64);
+    wide_vars_[var] = wide;
+    replace(var, cast(var.type(), wide));
+    return wide;
+  }
+
+  void widen_range(Var& var, Expr& extent) {
+    extent = widen(extent).value;
+    var = widen_variable(var);
+    typical_.bind_range(var, extent);
+  }
+
+  std::vector<Expr> indices(std::vector<Expr> exprs) {
+    for (Expr& expr : exprs) expr = widen(expr).value;
+    return exprs;
+  }
+
+  bool is_modest(const Widened& wide) {
+    return wide.is_index && wide.is_faithful && typical_.bounds(wide.value).within(kNearInt32);
+  }
+
+  Widened widen(const Expr& expr) {
+    if (const auto known = widened_.find(expr); known != widened_.end()) return known->second;
+    const SiteScope here(expr.site());
+    return widened_[expr] = with_stack_room([&] { return widen_node(expr); });
+  }
+
+  Widened widen_node(const Expr& expr) {
+    const DataType wide_type = kInt64.with_lanes(expr.type().lanes);
+    if (!expr.type().is_integer()) return {};
+    if (const auto known = wide_vars_.find(Var::from(expr)); known != wide_vars_.end()) return {known->second, true};
+    if (expr.as<IntImm>()) return {cast(kInt64, expr), true};
+
+    const auto* node = expr.as<Binary>();
+    const auto* conversion = expr.as<Cast>();
+    const bool is_arithmetic = node ? node->op <= BinaryOp::max : expr.as<Ramp>() || expr.as<Broadcast>();
+    if (conversion && conversion->type == kInt64 && conversion->value.type() == kInt32) return widen(conversion->value);
+    if (!is_arithmetic || !expr.type().is_signed() || expr.type().bits < 32) return {cast(wide_type, (*this)(expr))};
+
+    Widened result{.is_index = true};
+    const bool sees_high_bits = node && node->op > BinaryOp::mul;
+    result.value = map_operands(expr, [&](const Expr& operand) {
+      const Widened wide = widen(operand);
+      result.is_index &= wide.is_index;
+      result.is_faithful &= sees_high_bits ? is_modest(wide) : wide.is_faithful;
+      return wide.value;
+    });
+    return result;
+  }
+
+  VarMap<Expr> wide_vars_;
+  std::unordered_map<Expr, Widened, ByStructure, ByStructure> widened_;
+  Analyzer typical_;  // takes every size to be small
+};
+
+}  // namespace
+
+Function widen_indices(const Function& function) { return IndexWidener(layout_variables(function))(function); }
+
+Stmt widen_indices(const Stmt& stmt, const VarSet& sizes) { return IndexWidener(sizes)(stmt); }
+
+}  // namespace treadle

@@ -1,0 +1,100 @@
+#include "driver/compile.h"
+
+#include "codegen/cuda/emit.h"
+#include "codegen/cuda/nvrtc.h"
+#include "codegen/llvm/jit.h"
+#include "driver/in_place.h"
+#include "driver/variants.h"
+#include "ir/verify.h"
+#include "rules/automatic.h"
+
+namespace treadle {
+namespace {
+
+Target resolve_cuda(Target target) {
+  const std::optional<runtime::GpuProperties> device = runtime::cuda_properties(0);
+  if (target.arch.empty()) {
+    const int capability = device ? device->compute_capability : 80;
+    target.arch = fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+  }
+  if (!device || device->compute_capability != target.compute_capability()) return target;
+  target.processors = device->processors;
+  target.last_cache_bytes = device->last_cache_bytes;
+  if (!target.options.contains("max_shared_memory_per_block")) target.max_shared_bytes = device->max_shared_bytes;
+  return target;
+}
+
+runtime::Program generate(Lowered lowered, const Target& target) {
+  runtime::Program program{.plan = std::move(lowered.plan)};
+  if (lowered.kernels.empty()) return program;
+  if (target.kind == TargetKind::llvm) {
+    CpuCode code = compile_for_cpu(lowered.kernels, target);
+    program.kernels = std::move(code.kernels);
+    program.source = std::move(code.source);
+  } else {
+    CudaSource source = emit_cuda(lowered.kernels, target);
+    program.kernels = runtime::make_cuda_kernels(compile_cubin(source.text, target), source.kernel_names);
+    program.source = std::move(source.text);
+  }
+  return program;
+}
+
+/// What all the variants of one function are made from.
+struct Recipe {
+  Function function;
+  bool needs_schedule;
+  Interface interface;
+  Target target;
+  CompileOptions options;
+
+  runtime::Program build(const Assumptions& assumptions) const {
+    const SiteScope here(function.site);
+    Interface specialized_interface = interface;
+    Function specialized = specialize(function, assumptions, specialized_interface);
+    if (needs_schedule) specialized = schedule_stages({specialized, target, options.choices});
+    if (options.observer) options.observer("schedule", specialized);
+    const LowerOptions lowering{assumptions.has_small_sizes, options.verifies, options.observer};
+    return generate(lower(specialized, specialized_interface, target, lowering), target);
+  }
+};
+
+std::shared_ptr<const runtime::Function> compile_function(const Function& function, const Target& target,
+                                                          const CompileOptions& options) {
+  const SiteScope here(function.site);
+  verify(function);
+  const bool needs_schedule = options.auto_schedule && !has_schedule(function);
+  const auto recipe = std::make_shared<Recipe>(Recipe{needs_schedule ? fuse_producers(function) : function,
+                                                      needs_schedule, interface_of(function), target, options});
+  recipe->interface.signature.in_place = in_place_pairs(recipe->function);
+
+  std::vector<runtime::Variant> variants;
+  for (const Assumptions& assumptions : assumptions_for(recipe->function)) {
+    variants.push_back(
+        {guard_of(assumptions, recipe->function, recipe->interface), [=] { return recipe->build(assumptions); }});
+  }
+  const auto device = target.is_gpu() ? runtime::Device::Kind::cuda : runtime::Device::Kind::cpu;
+  auto compiled = std::make_shared<const runtime::Function>(recipe->interface.signature, device, std::move(variants));
+  compiled->program(0);
+  recipe->options.observer = nullptr;
+  return compiled;
+}
+
+}  // namespace
+
+Target resolve(Target target) {
+  return target.kind == TargetKind::llvm ? resolve_cpu(std::move(target)) : resolve_cuda(std::move(target));
+}
+
+runtime::Module compile(const Module& module, const Target& target, const CompileOptions& options) {
+  const Target resolved = resolve(target);
+  runtime::Module compiled;
+  for (const auto& [key, original] : module.functions) {
+    Function function = original;
+    function.name = key;
+    compiled.functions.push_back(compile_function(function, resolved, options));
+    if (module.functions.size() == 1 || key == "main") compiled.entry = key;
+  }
+  return compiled;
+}
+
+}  // namespace treadle

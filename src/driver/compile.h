@@ -1,0 +1,25 @@
+#pragma once
+
+#include "lower/lower.h"
+#include "rules/context.h"
+#include "runtime/function.h"
+
+namespace treadle {
+
+struct CompileOptions {
+  /// Whether a function with no schedule gets one.
+  bool auto_schedule = true;
+  RuleChoices choices;
+  /// Check the IR after every pass.
+  bool verifies = false;
+  /// Sees the passes of each function's first variant. The others are compiled later, if a call needs them.
+  PassObserver observer;
+};
+
+/// Fills in what the user left open from the device that is present. With no GPU, the architecture is sm_80.
+Target resolve(Target target);
+
+/// The module's entry is its only function, or else the one called "main".
+runtime::Module compile(const Module& module, const Target& target, const CompileOptions& options = {});
+
+}  // namespace treadle

@@ -1,0 +1,26 @@
+// A function is compiled for the calls that are likely, and again for the others if one ever comes.
+
+#pragma once
+
+#include "lower/interface.h"
+
+namespace treadle {
+
+/// What one variant takes for granted about a call.
+struct Assumptions {
+  bool is_aligned = false;       ///< every tensor starts at a multiple of 16 bytes
+  bool has_small_sizes = false;  ///< 32-bit indices will do; lowering works out exactly when
+  VarMap<int64_t> multiples;     ///< these symbolic sizes are multiples of these numbers, so that rows stay aligned
+};
+
+/// From the most special to the most general, which assumes nothing.
+std::vector<Assumptions> assumptions_for(const Function& function);
+
+/// The test that a call meets them, apart from having small sizes.
+std::optional<runtime::Formula> guard_of(const Assumptions& assumptions, const Function& function,
+                                         const Interface& interface);
+
+/// The function with the assumptions written into its parameters. New variables are added to `interface`.
+Function specialize(const Function& function, const Assumptions& assumptions, Interface& interface);
+
+}  // namespace treadle

@@ -1,0 +1,124 @@
+// Settles what a program may leave vague, and refuses what the target cannot do at all.
+//
+// - Virtual threads become serial loops, and so do `parallel` loops on a GPU.
+// - A temporary with no scope inside a kernel is shared by the threads inside its statement, or else local.
+// - Shared or local storage that is declared outside a kernel moves into it.
+//
+// Needs: flat buffers.
+
+#include "ir/queries.h"
+#include "lower/passes.h"
+
+namespace treadle {
+namespace {
+
+bool starts_kernel(const Stmt& stmt) {
+  const auto* loop = stmt.as<For>();
+  return stmt.as<Launch>() || (loop && loop->is_launched());
+}
+
+class Fitter : public Rewriter {
+ public:
+  explicit Fitter(const Target& target) : target_(target) {}
+
+ private:
+  Expr rewrite(const Expr& expr) override {
+    const auto* call = expr.as<Call>();
+    if (call && info(call->intrinsic).runs_on == (target_.is_gpu() ? RunsOn::cpu : RunsOn::gpu)) {
+      throw ProgramError("target `{}` has no `{}`", target_.kind, call->intrinsic);
+    }
+    return rewrite_children(expr);
+  }
+
+  Stmt rewrite(const Stmt& stmt) override {
+    if (starts_kernel(stmt) && !is_in_kernel_) return enter_kernel(stmt);
+    if (const auto* allocate = stmt.as<Allocate>(); allocate && target_.is_gpu()) return place(*allocate);
+    if (const auto* view = stmt.as<View>(); view && !is_in_kernel_ && scopes_.contains(view->buffer->data)) {
+      return defer(stmt, view->buffer, view->body);
+    }
+    Stmt result = rewrite_children(stmt);
+    if (const auto* loop = result.as<For>()) {
+      const bool is_virtual = loop->kind == LoopKind::thread && !loop->is_launched();
+      if (!is_virtual && !(loop->kind == LoopKind::parallel && target_.is_gpu())) return result;
+      For serial = *loop;
+      serial.kind = LoopKind::serial;
+      return serial;
+    }
+    return result;
+  }
+
+  Buffer redeclare(const Buffer& buffer) override {
+    const auto scope = scopes_.find(buffer->data);
+    if (scope == scopes_.end() || scope->second == buffer->scope) return Rewriter::redeclare(buffer);
+    BufferInfo info = *Rewriter::redeclare(buffer);
+    info.scope = scope->second;
+    return Buffer(std::move(info));
+  }
+
+  Stmt place(const Allocate& allocate) {
+    const Buffer& buffer = allocate.buffer;
+    if (buffer->scope == Scope::warp) {
+      throw ProgramError("`{}` is in scope \"warp\", which is not supported yet", buffer).help("use \"shared\"");
+    }
+    if (!is_in_kernel_ && buffer->scope != Scope::global) {
+      scopes_[buffer->data] = buffer->scope;
+      return defer(Allocate{buffer, no_op()}, buffer, allocate.body);
+    }
+    if (is_in_kernel_ && buffer->scope == Scope::global) {
+      bool spans_threads = false;
+      walk(allocate.body, [&](const For& loop) { spans_threads |= loop.is_launched() && is_thread_axis(loop.axis); });
+      scopes_[buffer->data] = spans_threads ? Scope::shared : Scope::local;
+    }
+    const Buffer placed = declare(buffer);
+    return Allocate{placed, (*this)(allocate.body)};
+  }
+
+  Stmt defer(const Stmt& declaration, const Buffer& buffer, const Stmt& body) {
+    deferred_.emplace_back(declaration, buffer);
+    Stmt result = (*this)(body);
+    deferred_.pop_back();
+    return result;
+  }
+
+  Stmt enter_kernel(const Stmt& stmt) {
+    if (!target_.is_gpu()) {
+      throw ProgramError("this runs on GPU threads, but the target is `{}`", target_.kind)
+          .help("compile for a GPU, or use `parallel` for the threads of a CPU");
+    }
+    const StorageUse use = storage_use(stmt);
+    const auto with_storage = [&](auto kernel) -> Stmt {
+      for (auto entry = deferred_.rbegin(); entry != deferred_.rend(); ++entry) {
+        const auto& [declaration, buffer] = *entry;
+        if (!use.read.contains(buffer->data) && !use.written.contains(buffer->data)) continue;
+        if (declaration.as<View>()) {
+          kernel.body = View{buffer, kernel.body};
+          continue;
+        }
+        if (!moved_.insert(buffer).second) {
+          throw ProgramError("`{}` is in scope \"{}\", which does not last from one kernel to the next", buffer,
+                             buffer->scope)
+              .note(buffer.site(), "it is allocated here")
+              .help("make it global, or compute its producer inside its consumer's block loop");
+        }
+        kernel.body = Allocate{buffer, kernel.body};
+      }
+      return kernel;
+    };
+    is_in_kernel_ = true;
+    Stmt result = (*this)(stmt.as<For>() ? with_storage(*stmt.as<For>()) : with_storage(*stmt.as<Launch>()));
+    is_in_kernel_ = false;
+    return result;
+  }
+
+  const Target& target_;
+  bool is_in_kernel_ = false;
+  VarMap<Scope> scopes_;                           // of the storage that has been placed
+  std::vector<std::pair<Stmt, Buffer>> deferred_;  // declarations that wait for the kernel that uses them
+  BufferSet moved_;
+};
+
+}  // namespace
+
+Function fit_to_target(const Function& function, const Target& target) { return Fitter(target)(function); }
+
+}  // namespace treadle

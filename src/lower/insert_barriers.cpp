@@ -1,0 +1,239 @@
+// Puts a barrier wherever one thread of a block may touch memory that another has touched, and one of them writes.
+//
+//   for tx in threads:                 for tx in threads:
+//     for r in range(50):                for r in range(50):
+//       S[tx] = A[r, tx]        =>         cta_sync()        # the last round's reads
+//       x += S[127 - tx]                   S[tx] = A[r, tx]
+//                                          cta_sync()
+//                                          x += S[127 - tx]
+//
+// Global memory counts too, but not within one nest of thread loops, whose iterations are declared independent.
+// Needs: flat buffers, and threads still as loops. `form_launches` then sees that every thread reaches each barrier.
+// Leaves alone: native kernels, whose authors place their own.
+
+#include "arith/analyzer.h"
+#include "ir/operators.h"
+#include "ir/queries.h"
+#include "lower/passes.h"
+#include "lower/threads.h"
+#include "support/stack.h"
+
+namespace treadle {
+namespace {
+
+/// Along `axis`, element e belongs to thread `e / stride % extent`.
+struct Ownership {
+  ThreadAxis axis;
+  int64_t stride;
+  int64_t extent;
+
+  bool operator==(const Ownership&) const = default;
+};
+
+struct Access {
+  Buffer buffer;
+  Expr index;
+  Bounds elements;
+  bool writes = false;
+  const void* statement = nullptr;
+  const void* nest = nullptr;  ///< the outermost thread loop around it, if every thread axis has a loop there
+  std::optional<std::vector<Ownership>> owner;
+};
+
+using Accesses = std::vector<Access>;
+
+/// A statement, with the accesses that may come before its first barrier and after its last.
+struct Summary {
+  Stmt stmt;
+  Accesses head;
+  Accesses tail;
+  bool always_syncs = false;
+};
+
+void append(Accesses& to, const Accesses& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+class BarrierPlanner {
+ public:
+  BarrierPlanner(const Stmt& kernel, Analyzer& analyzer) : analyzer_(analyzer), written_(storage_use(kernel).written) {
+    walk(kernel, [&](const For& loop) {
+      if (loop.is_launched() && is_thread_axis(loop.axis) && !is_constant(loop.extent, 1)) axes_.insert(loop.axis);
+    });
+  }
+
+  Stmt plan(const Stmt& kernel) { return axes_.empty() ? kernel : summarize(kernel).stmt; }
+
+ private:
+  Summary summarize(const Stmt& stmt) {
+    if (!stmt) return {};
+    const SiteScope here(stmt.site());
+    return with_stack_room([&] { return match(stmt, [&](const auto& node) { return summarize(node, stmt); }); });
+  }
+
+  Summary summarize(const auto& /*leaf*/, const Stmt& stmt) {
+    if (is_block_barrier(stmt)) return {.stmt = stmt, .always_syncs = true};
+    Accesses accesses = accesses_in(stmt);
+    if (const auto* store = stmt.as<Store>()) record(accesses, store->buffer, store->indices[0], true, stmt.address());
+    return {stmt, accesses, accesses};
+  }
+
+  Summary summarize(const Seq& seq, const Stmt& /*stmt*/) {
+    Summary all;
+    std::vector<Stmt> body;
+    for (const Stmt& member : seq.body) {
+      follow(all, summarize(member));
+      body.push_back(all.stmt);
+    }
+    all.stmt = sequence(body);
+    return all;
+  }
+
+  Summary summarize(const Let& let, const Stmt& /*stmt*/) {
+    Summary summary = after(let.value, let.body);
+    summary.stmt = Let{let.var, let.value, summary.stmt};
+    return summary;
+  }
+
+  template <class Declaration>
+    requires std::is_same_v<Declaration, Allocate> || std::is_same_v<Declaration, View>
+  Summary summarize(const Declaration& declaration, const Stmt& /*stmt*/) {
+    Summary summary = summarize(declaration.body);
+    summary.stmt = Declaration{declaration.buffer, summary.stmt};
+    return summary;
+  }
+
+  Summary summarize(const If& branch, const Stmt& /*stmt*/) {
+    Summary summary = after(branch.condition, branch.then);
+    const Summary otherwise = after(branch.condition, branch.otherwise);
+    summary.stmt = If{branch.condition, summary.stmt, otherwise.stmt};
+    append(summary.head, otherwise.head);
+    append(summary.tail, otherwise.tail);
+    summary.always_syncs &= otherwise.always_syncs;
+    return summary;
+  }
+
+  Summary summarize(const For& original, const Stmt& stmt) {
+    For loop = original;
+    const bool is_threads = loop.is_launched() && axes_.contains(loop.axis);
+    if (is_threads) threads_.push_back(stmt);
+    Summary summary = after(loop.extent, loop.body);
+    if (is_threads) threads_.pop_back();
+    if (!loop.is_launched() && !is_constant(loop.extent, 1)) repeat(summary, loop.body, loop.var);
+    summary.always_syncs &= loop.is_launched() || analyzer_.bounds(loop.extent).min > 0;
+    loop.body = summary.stmt;
+    summary.stmt = loop;
+    return summary;
+  }
+
+  Summary summarize(const While& loop, const Stmt& /*stmt*/) {
+    Summary summary = after(loop.condition, loop.body);
+    repeat(summary, loop.body, Var());
+    const Accesses test = accesses_in(loop.condition);
+    if (conflict(summary.tail, test)) summary.stmt = sequence({summary.stmt, block_barrier()});
+    append(summary.tail, test);
+    summary.always_syncs = false;
+    summary.stmt = While{loop.condition, summary.stmt};
+    return summary;
+  }
+
+  /// `body`, run after `header` has been evaluated.
+  Summary after(const Expr& header, const Stmt& body) {
+    Summary summary{.head = accesses_in(header)};
+    summary.tail = summary.head;
+    follow(summary, summarize(body));
+    return summary;
+  }
+
+  /// Extends `before` by `next`. Its statement becomes `next`'s, behind a barrier if one is needed.
+  void follow(Summary& before, const Summary& next) {
+    before.stmt = next.stmt;
+    if (conflict(before.tail, next.head)) {
+      before.stmt = sequence({block_barrier(), next.stmt});
+      before.tail.clear();
+      before.always_syncs = true;
+    }
+    if (!before.always_syncs) append(before.head, next.head);
+    if (next.always_syncs) before.tail.clear();
+    append(before.tail, next.tail);
+    before.always_syncs |= next.always_syncs;
+  }
+
+  /// Keeps one iteration of a loop from the next.
+  void repeat(Summary& summary, const Stmt& body, const Var& counter) {
+    const bool may_skip_barriers = jumps_out(body);
+    if (may_skip_barriers) {
+      summary.tail = accesses_in(body);
+      walk(body, [&](const Store& store) { record(summary.tail, store.buffer, store.indices[0], true, nullptr); });
+      summary.always_syncs = false;
+    }
+    if (conflict(summary.tail, summary.head, threads_.empty() ? &counter : nullptr)) {
+      summary.stmt = sequence({block_barrier(), summary.stmt});
+    }
+  }
+
+  /// `across` is the counter of the loop between the two, if that loop is outside the thread loops.
+  static bool conflict(const Accesses& earlier, const Accesses& later, const Var* across = nullptr) {
+    const auto clash = [&](const Access& a, const Access& b) {
+      if (a.buffer->data != b.buffer->data || !(a.writes || b.writes)) return false;
+      if (a.writes && b.writes && a.statement && a.statement == b.statement) return false;  // a cooperative fetch
+      const bool is_one_nest = a.buffer->scope == Scope::global && a.nest && a.nest == b.nest;
+      if (is_one_nest && (!across || (identical(a.index, b.index) && !uses(a.index, *across)))) return false;
+      if (a.buffer != b.buffer) return true;
+      return !(a.owner && a.owner == b.owner) && a.elements.min <= b.elements.max && b.elements.min <= a.elements.max;
+    };
+    return std::ranges::any_of(earlier, [&](const Access& a) {
+      return std::ranges::any_of(later, [&](const Access& b) { return clash(a, b); });
+    });
+  }
+
+  Accesses accesses_in(const auto& root) {
+    Accesses found;
+    const auto anywhere = [&](const Buffer& buffer) {
+      if (buffer->scope != Scope::local) found.push_back({.buffer = buffer, .writes = true});
+    };
+    walk(
+        root, [&](const Load& load) { record(found, load.buffer, load.indices[0], false, nullptr); },
+        [&](const AddressOf& address) { anywhere(address.buffer); });
+    return found;
+  }
+
+  void record(Accesses& to, const Buffer& buffer, const Expr& index, bool writes, const void* statement) {
+    if (buffer->scope == Scope::local || !written_.contains(buffer->data)) return;
+    std::map<ThreadAxis, const For*> loops;
+    for (const Stmt& loop : threads_) loops[loop.as<For>()->axis] = loop.as<For>();
+    Access access{buffer, index, analyzer_.bounds(index), writes, statement};
+    if (loops.size() == axes_.size()) {
+      access.nest = threads_.front().address();
+      access.owner = owner_of(index, loops);
+    }
+    to.push_back(std::move(access));
+  }
+
+  std::optional<std::vector<Ownership>> owner_of(const Expr& index, const std::map<ThreadAxis, const For*>& loops) {
+    std::vector<Ownership> owner;
+    for (const auto& [axis, loop] : loops) {
+      const std::optional<Linear> linear = analyzer_.linear_in(index, loop->var);
+      const int64_t stride = linear ? as_int(linear->stride).value_or(0) : 0;
+      const int64_t extent = as_int(loop->extent).value_or(0);
+      if (stride <= 0 || extent <= 0) return std::nullopt;
+      if (!analyzer_.can_prove_equal(floor_mod(floor_div(index, stride), extent), loop->var)) return std::nullopt;
+      owner.push_back({axis, stride, extent});
+    }
+    return owner;
+  }
+
+  Analyzer& analyzer_;
+  VarSet written_;
+  std::set<ThreadAxis> axes_;  // those with more than one thread
+  std::vector<Stmt> threads_;  // the thread loops around the current statement, outermost first
+};
+
+}  // namespace
+
+Function insert_barriers(const Function& function, const Target& /*target*/) {
+  Analyzer analyzer(function, Arithmetic::values);
+  analyzer.bind_all(function.body);
+  return rewrite_thread_nests(function,
+                              [&](const Stmt& kernel) { return BarrierPlanner(kernel, analyzer).plan(kernel); });
+}
+
+}  // namespace treadle

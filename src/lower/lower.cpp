@@ -1,0 +1,71 @@
+#include "lower/lower.h"
+
+#include "arith/widen_indices.h"
+#include "ir/substitute.h"
+#include "ir/verify.h"
+#include "lower/narrow_indices.h"
+#include "lower/passes.h"
+#include "lower/split_host.h"
+
+namespace treadle {
+namespace {
+
+struct Step {
+  std::string_view name;
+  Function (*run)(const Function&, const Target&);
+  bool is_for_gpus = false;
+};
+
+constexpr bool kOnlyGpus = true;
+
+Function widen(const Function& function, const Target& /*target*/) { return widen_indices(function); }
+
+constexpr Step kLowering[] = {
+    {"resolve_matches", resolve_matches},
+    {"hoist_inits", hoist_inits},
+    {"place_buffers", place_buffers},
+    {"remove_blocks", remove_blocks},
+    {"widen_indices", widen},
+    {"flatten_buffers", flatten_buffers},
+    {"fit_to_target", fit_to_target},
+    {"insert_barriers", insert_barriers, kOnlyGpus},  // before unrolling; no later pass moves an access past one
+    {"form_launches", form_launches, kOnlyGpus},
+    {"unroll_loops", unroll_loops},
+    {"simplify", simplify},
+    {"vectorize_loops", vectorize_loops},  // after simplify has dropped the provable guards
+    {"mask_lazy_selects", mask_lazy_selects},
+    {"widen_narrow_floats", widen_narrow_floats},
+    {"pack_lanes", pack_lanes, kOnlyGpus},
+    {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},
+    {"simplify", simplify},
+    {"lower_arithmetic", lower_arithmetic},  // last: simplify would undo it
+};
+
+}  // namespace
+
+Lowered lower(const Function& function, const Interface& interface, const Target& target, const LowerOptions& options) {
+  const auto record = [&](std::string_view step, const Function& result) {
+    if (options.observer) options.observer(step, result);
+    if (options.verifies) verify(result);
+  };
+  Function current = function;
+  for (const Step& step : kLowering) {
+    if (step.is_for_gpus && !target.is_gpu()) continue;
+    current = step.run(current, target);
+    record(step.name, current);
+  }
+  const Narrowed narrowed = narrow_indices(current, target, options.expects_small_sizes);
+  record("narrow_indices", narrowed.function);
+
+  Lowered lowered = split_host(narrowed.function, interface, target);
+  if (narrowed.requirement) {
+    lowered.plan.requirement = to_formula(substitute(narrowed.requirement, interface.derived), interface.slots);
+    ensure(lowered.plan.requirement.has_value(), "the host can test what narrow indices require");
+  }
+  for (const Function& kernel : lowered.kernels) {
+    if (options.verifies) verify_kernel(kernel);
+  }
+  return lowered;
+}
+
+}  // namespace treadle

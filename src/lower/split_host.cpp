@@ -1,0 +1,225 @@
+#include "lower/split_host.h"
+
+#include <algorithm>
+
+#include "ir/operators.h"
+#include "ir/queries.h"
+#include "ir/substitute.h"
+#include "support/stack.h"
+
+namespace treadle {
+namespace {
+
+using runtime::Formula;
+using runtime::Slot;
+using runtime::Steps;
+
+void check_limits(const std::string& kernel, const Launch& launch, const Target& target) {
+  const auto check = [&](int64_t request, int64_t limit, std::string_view what, std::string_view remedy) {
+    if (request <= limit) return;
+    throw ProgramError("kernel `{}` asks for {} {}, but the target allows {}", kernel, request, what, limit)
+        .help("{}", remedy);
+  };
+  int64_t threads = 1;
+  for (const ThreadIndex& index : launch.indices) {
+    const int64_t extent = as_int(index.extent).value_or(1);
+    const size_t dimension = static_cast<size_t>(index.axis) % 3;
+    if (is_block_axis(index.axis)) {
+      check(extent, target.max_grid[dimension], fmt::format("blocks on {}", index.axis),
+            "split the loop, or bind it to blockIdx.x");
+    } else {
+      check(extent, target.max_block[dimension], fmt::format("threads on {}", index.axis),
+            "split the loop, and bind a part of it");
+      threads *= extent;
+    }
+  }
+  check(threads, target.max_threads_per_block, "threads a block", "split a loop, and bind a part of it");
+  int64_t shared_bytes = 0;
+  walk(launch.body, [&](const Allocate& allocate) {
+    const Buffer& buffer = allocate.buffer;
+    if (is_shared(buffer->scope)) shared_bytes += as_int(buffer->shape[0]).value_or(0) * buffer->type.bytes();
+  });
+  check(shared_bytes, target.max_shared_bytes, "bytes of shared memory", "use smaller tiles");
+}
+
+class HostSplitter {
+ public:
+  HostSplitter(const Function& function, const Interface& interface, const Target& target)
+      : function_(function), target_(target), slots_(interface.slots) {
+    result_.plan.slots = interface.signature.slots();
+    for (const auto& [var, value] : interface.derived) {
+      result_.plan.steps.emplace_back(runtime::AssignStep{new_slot(var), formula(value)});
+    }
+  }
+
+  Lowered split() && {
+    add_steps(function_.body, result_.plan.steps);
+    return std::move(result_);
+  }
+
+ private:
+  Slot new_slot(const Var& var) { return slots_[var] = result_.plan.slots++; }
+
+  static ProgramError outside_kernel() {
+    return ProgramError("this is outside every kernel, and there the host can only do integer arithmetic on sizes")
+        .help("bind a loop around it to a GPU thread axis, or leave the whole function unscheduled");
+  }
+
+  Formula formula(const Expr& expr) const {
+    std::optional<Formula> result = to_formula(expr, slots_);
+    if (!result) throw outside_kernel();
+    return std::move(*result);
+  }
+
+  Steps steps_of(const Stmt& stmt) {
+    Steps steps;
+    add_steps(stmt, steps);
+    return steps;
+  }
+
+  void add_steps(const Stmt& stmt, Steps& steps) {
+    if (is_no_op(stmt)) return;
+    const SiteScope here(stmt.site());
+    const auto* allocate = stmt.as<Allocate>();
+    const bool is_setup = stmt.as<View>() || (allocate && allocate->buffer->scope == Scope::global &&
+                                              to_formula(allocate->buffer->shape[0], slots_));
+    if (!target_.is_gpu() && !is_setup) {
+      steps.emplace_back(add_kernel(stmt));
+      return;
+    }
+    with_stack_room([&] { match(stmt, [&](const auto& node) { add(node, steps); }); });
+  }
+
+  [[noreturn]] static void add(const auto& /*node*/, Steps& /*steps*/) { throw outside_kernel(); }
+
+  void add(const Seq& seq, Steps& steps) {
+    for (const Stmt& member : seq.body) add_steps(member, steps);
+  }
+
+  void add(const Let& let, Steps& steps) {
+    if (std::optional<Formula> value = to_formula(let.value, slots_)) {
+      steps.emplace_back(runtime::AssignStep{new_slot(let.var), std::move(*value)});
+      add_steps(let.body, steps);
+      return;
+    }
+    // Each kernel works this one out for itself, which gives the same value unless what it reads changes.
+    const VarSet written = storage_use(let.body).written;
+    const auto changes = [&](const Var& data) { return written.contains(data); };
+    if (let.value.effect() == Effect::writes || std::ranges::any_of(storage_use(let.value).read, changes))
+      throw outside_kernel();
+    prologue_.emplace_back(Let{let.var, let.value, no_op()});
+    add_steps(let.body, steps);
+    prologue_.pop_back();
+  }
+
+  void add(const If& branch, Steps& steps) {
+    steps.emplace_back(
+        runtime::BranchStep{formula(branch.condition), steps_of(branch.then), steps_of(branch.otherwise)});
+  }
+
+  void add(const For& loop, Steps& steps) {
+    steps.emplace_back(runtime::LoopStep{new_slot(loop.var), formula(loop.extent), steps_of(loop.body)});
+  }
+
+  void add(const Assert& assertion, Steps& steps) {
+    steps.emplace_back(runtime::AssertStep{formula(assertion.condition), assertion.message});
+  }
+
+  void add(const Allocate& allocate, Steps& steps) {
+    const Buffer& buffer = allocate.buffer;
+    BufferInfo info = *buffer;
+    info.is_exclusive = true;
+    storage_[buffer->data] = {buffer, Buffer(std::move(info))};
+    const Formula bytes = formula(element_count({buffer->shape[0], int64(buffer->type.bytes())}));
+    steps.emplace_back(runtime::WorkspaceStep{buffer->name, new_slot(buffer->data), bytes, steps_of(allocate.body)});
+  }
+
+  void add(const View& view, Steps& steps) {
+    const bool is_first = storage_.try_emplace(view.buffer->data, Storage{view.buffer, view.buffer}).second;
+    if (!is_first) prologue_.emplace_back(View{view.buffer, no_op()});
+    add_steps(view.body, steps);
+    if (!is_first) prologue_.pop_back();
+  }
+
+  void add(const Launch& launch, Steps& steps) {
+    const Formula one = formula(int64(1));
+    Launch whole = launch;
+    whole.body = with_prologue(launch.body);
+    runtime::LaunchStep step = add_kernel(whole);
+    check_limits(result_.kernels.back().name, launch, target_);
+    step.grid = step.block = {one, one, one};
+    for (const ThreadIndex& index : launch.indices) {
+      (is_block_axis(index.axis) ? step.grid : step.block)[static_cast<size_t>(index.axis) % 3] = formula(index.extent);
+    }
+    walk(launch.body, [&](const Allocate& allocate) {
+      if (allocate.buffer->scope == Scope::shared_dynamic)
+        step.dynamic_shared_bytes = formula(allocate.buffer->shape[0]);
+    });
+    steps.emplace_back(std::move(step));
+  }
+
+  /// `body`, under those of the host's views and values that it needs.
+  Stmt with_prologue(Stmt body) const {
+    for (auto entry = prologue_.rbegin(); entry != prologue_.rend(); ++entry) {
+      if (const auto* let = entry->as<Let>()) {
+        if (variables_in(body).contains(let->var)) body = Let{let->var, let->value, body};
+      } else if (const Buffer& view = entry->as<View>()->buffer; storage_in(body).contains(view->data)) {
+        body = View{view, body};
+      }
+    }
+    return body;
+  }
+
+  static VarSet storage_in(const Stmt& stmt) {
+    StorageUse use = storage_use(stmt);
+    use.read.merge(use.written);
+    return use.read;
+  }
+
+  runtime::LaunchStep add_kernel(const Stmt& stmt) {
+    const Stmt body = stmt.as<Launch>() ? stmt : with_prologue(stmt);
+    const size_t number = result_.kernels.size();
+    Function kernel{.name = function_.name + "_kernel" + (number == 0 ? "" : fmt::format("_{}", number)),
+                    .site = stmt.site()};
+    VarSet scalars = variables_in(body);
+    BufferMap<Buffer> parameters;
+    for (const Var& data : storage_in(body)) {
+      const auto storage = storage_.find(data);
+      if (storage == storage_.end()) continue;
+      parameters[storage->second.buffer] = storage->second.parameter;
+      kernel.parameters.emplace_back(storage->second.parameter);
+      scalars.merge(variables_in(storage->second.buffer->shape[0]));
+    }
+    std::ranges::sort(kernel.parameters, {}, [&](const Parameter& parameter) { return slots_.at(parameter.var); });
+    for (const Var& var : scalars) {
+      if (slots_.contains(var) && !storage_.contains(var)) kernel.parameters.emplace_back(var);
+    }
+    kernel.body = substitute(body, {}, parameters);
+
+    runtime::LaunchStep step{.kernel = static_cast<int>(number)};
+    for (const Parameter& parameter : kernel.parameters) step.arguments.push_back(slots_.at(parameter.var));
+    result_.kernels.push_back(std::move(kernel));
+    return step;
+  }
+
+  /// The flat buffer that covers a piece of the host's storage, and the same as a kernel's parameter.
+  struct Storage {
+    Buffer buffer;
+    Buffer parameter;
+  };
+
+  const Function& function_;
+  const Target& target_;
+  VarMap<Slot> slots_;
+  VarMap<Storage> storage_;
+  std::vector<Stmt> prologue_;  // lets and views, outermost first, that kernels repeat
+  Lowered result_;
+};
+
+}  // namespace
+
+Lowered split_host(const Function& function, const Interface& interface, const Target& target) {
+  return HostSplitter(function, interface, target).split();
+}
+
+}  // namespace treadle
