@@ -248,3 +248,42 @@ def functions(draw):
 @given(functions())
 def test_any_function_round_trips(function):
     ir.assert_structural_equal(from_source(function.script()), function)
+
+
+LOWERED = {
+    "transpose": """
+def f(A: T.Buffer((70, 50), "uint32"), B: T.Buffer((50, 560), "float16")):
+    for i, j in T.grid(50, 560):
+        with T.sblock("B"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            B[vi, vj] = T.Cast("float16", (A[vj // 8, vi] >> T.uint32(vj % 8 * 4)) & 15)""",
+    "padding": """
+def f(A: T.Buffer(("n",), "bfloat16"), B: T.Buffer(("n + 3",), "bfloat16")):
+    for i in range(n + 3):
+        with T.sblock("B"):
+            v = T.axis.remap("S", [i])
+            B[v] = T.exp(A[v - 3]) if v >= 3 else T.bfloat16("-inf")""",
+    "reduction": """
+def f(A: T.Buffer(("m", "n"), "int8"), B: T.Buffer(("m",), "int32")):
+    S = T.sblock_alloc_buffer((m,), "int32")
+    for i, k in T.grid(m, n):
+        with T.sblock("S"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            with T.init():
+                S[vi] = 0
+            S[vi] += A[vi, vk] // 3
+    for i in range(m):
+        with T.sblock("B"):
+            v = T.axis.remap("S", [i])
+            B[v] = S[v] % S[0]""",
+}
+
+
+@pytest.mark.parametrize("text", LOWERED.values(), ids=LOWERED)
+def test_function_round_trips_after_every_pass(text, target):
+    stages = []
+    module = td.IRModule({"main": from_source("@T.prim_func" + text)})
+    td._core.compile(module, str(td.Target(target)), True, True, observer=lambda _, function: stages.append(function))
+    assert len(stages) > 10
+    for function in stages:
+        ir.assert_structural_equal(from_source(function.script()), function)
