@@ -1,0 +1,144 @@
+"""Each math function stays within the error that docs/numerics.md states for it."""
+
+import math
+import pathlib
+import re
+
+import numpy as np
+import pytest
+
+from treadle.script import tirx as T
+
+PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numerics.md"
+COLUMNS = {"llvm": "CPU"}
+WIDER = {"float32": np.float64, "float64": np.longdouble}
+LANES = 8
+
+
+def erf(x):
+    """The series in e^(-x^2), whose terms all have one sign, so that it keeps the precision of x's type."""
+    size = np.minimum(np.abs(x), 7)
+    term, total = size, size
+    for n in range(1, 160):
+        term = term * 2 * size * size / (2 * n + 1)
+        total = total + term
+    return np.copysign(total * np.exp(-size * size) / np.sqrt(np.arctan(x.dtype.type(1))), x)
+
+
+UNARY = {
+    **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh".split()},
+    **{name: getattr(np, "arc" + name[1:]) for name in "asin acos atan asinh acosh atanh".split()},
+    **{name: getattr(np, name) for name in "floor ceil trunc round abs".split()},
+    "exp10": lambda x: np.power(10, x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": erf,
+}
+BINARY = {"pow": np.power, "fmod": np.fmod, "atan2": np.arctan2, "hypot": np.hypot, "copysign": np.copysign}
+
+
+def stated_bound(name, target, dtype):
+    if not PAGE.exists():
+        pytest.skip("the bounds are in the checkout's docs")
+    table = PAGE.read_text().partition("## Math functions")[2]
+    header, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", table, re.M))
+    (row,) = (row for row in rows if f"`{name}`" in row[0])
+    return float(row[header.index(f"{COLUMNS[target]} {dtype}")])
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    limits = [info.smallest_subnormal, info.tiny, info.max, math.log(info.max), -math.log(info.smallest_subnormal)]
+    sizes = np.array([0, 0.5, 0.625, 1, 1.5, 2, 2.5, 3, 4, np.inf, np.nan, *limits], dtype)
+    return np.concatenate([sizes, -sizes])
+
+
+def samples(dtype, seed):
+    """Any bit pattern, then ever narrower ranges around 0 and 1."""
+    rng = np.random.default_rng(seed)
+    anything = rng.integers(0, 256, 4096 * np.dtype(dtype).itemsize, "uint8").view(dtype)
+    reaches = [np.finfo(dtype).maxexp * 1.2, 40, 6, 1.1, 0.01]
+    ranges = [rng.uniform(-reach, reach, 2048) for reach in reaches] + [rng.uniform(0.6, 1.5, 2048)]
+    return np.concatenate([anything[~np.isnan(anything)], *ranges], dtype=dtype)
+
+
+def in_lanes_and_alone(function, arity, dtype):
+    """Computes `function` twice: in vectors, and one element at a time."""
+
+    @T.prim_func
+    def main(x: T.handle, y: T.handle, in_lanes: T.handle, alone: T.handle):
+        n = T.int64()
+        X = T.match_buffer(x, (n, LANES), dtype)
+        Y = T.match_buffer(y, (n, LANES), dtype)
+        InLanes = T.match_buffer(in_lanes, (n, LANES), dtype)
+        Alone = T.match_buffer(alone, (n, LANES), dtype)
+        for i in range(n):
+            for j in T.vectorized(LANES):
+                InLanes[i, j] = function(*(X[i, j], Y[i, j])[:arity])
+            for j in range(LANES):
+                Alone[i, j] = function(*(X[i, j], Y[i, j])[:arity])
+
+    return main
+
+
+def compute(run, target, name, arity, dtype):
+    """The operands, with every pair of special values among them, and the results."""
+    pairs = np.meshgrid(special_values(dtype), special_values(dtype))
+    x, y = (np.resize(np.concatenate([pairs[seed].ravel(), samples(dtype, seed)]), (2200, LANES)) for seed in range(2))
+    in_lanes, alone = np.full((2, *x.shape), 7, dtype)
+    run(in_lanes_and_alone(getattr(T, name), arity, dtype), target, x, y, in_lanes, alone)
+    np.testing.assert_array_equal(in_lanes, alone)
+    return (x, y)[:arity], in_lanes
+
+
+def assert_within(bound, result, exact):
+    rounded = exact.astype(result.dtype)
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(exact))
+    is_special = np.isinf(exact) | (exact == 0)
+    np.testing.assert_array_equal(result[is_special], rounded[is_special])
+    np.testing.assert_array_equal(np.signbit(result[is_special]), np.signbit(exact[is_special]))
+
+    # Infinity counts as the number after the largest float.
+    info = np.finfo(result.dtype)
+    beyond = np.ldexp(exact.dtype.type(1), info.maxexp)
+    result, exact = (np.clip(each[~np.isnan(rounded)].astype(exact.dtype), -beyond, beyond) for each in (result, exact))
+    exponent = np.minimum(np.frexp(np.maximum(np.abs(exact), info.tiny))[1], info.maxexp)
+    errors = np.abs(result - exact) / np.ldexp(exact.dtype.type(1), exponent - info.nmant - 1)
+    assert errors.max() <= bound * 1.002, f"{result[errors.argmax()]} should be {exact[errors.argmax()]}"
+
+
+def check(run, target, name, dtype):
+    reference, arity = (UNARY[name], 1) if name in UNARY else (BINARY[name], 2)
+    operands, result = compute(run, target, name, arity, dtype)
+    with np.errstate(all="ignore"):
+        exact = reference(*(operand.astype(WIDER[dtype]) for operand in operands))
+        assert_within(stated_bound(name, target.split()[0], dtype), result, exact)
+
+
+@pytest.mark.parametrize("dtype", WIDER)
+@pytest.mark.parametrize("name", [*UNARY, *BINARY])
+@pytest.mark.parametrize("target", COLUMNS)
+def test_error_is_within_the_stated_bound(run, target, name, dtype):
+    check(run, target, name, dtype)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="names an x86 processor")
+@pytest.mark.parametrize("name", ["exp", "log", "sigmoid", "fmod", "round"])
+def test_bounds_hold_without_fused_multiply_add(run, name):
+    check(run, "llvm -mcpu=x86-64", name, "float32")
+
+
+@pytest.mark.parametrize("dtype", WIDER)
+@pytest.mark.parametrize("target", COLUMNS)
+def test_nextafter_gives_the_neighbour(run, target, dtype):
+    operands, result = compute(run, target, "nextafter", 2, dtype)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(result, np.nextafter(*operands))
+
+
+@pytest.mark.parametrize("name", ["exp", "exp2", "log", "log2", "sigmoid", "tanh", "erf", "sin", "cos", "pow"])
+@pytest.mark.parametrize("dtype", WIDER)
+def test_cpu_math_makes_no_scalar_call(build, name, dtype):
+    source = build(in_lanes_and_alone(getattr(T, name), 1 + (name in BINARY), dtype), "llvm").source
+    assert re.search(r"<\d+ x (float|double)>", source)
+    assert not re.search(r"call (float|double) @(?!llvm\.(fma|fabs|copysign))", source)
