@@ -62,12 +62,11 @@ Value* emit_lanewise(Builder& builder, Intrinsic intrinsic, DataType type, Value
 
 // memory.cpp
 
-/// The place of a load or store, whose lanes are `stride` elements apart from `pointer` on, or else at `offsets`.
+/// The place of a load or store.
 struct Access {
   DataType type;
   Value* pointer = nullptr;
-  int64_t stride = 1;
-  Value* offsets = nullptr;  ///< a vector of i64, in elements
+  Value* offsets = nullptr;  ///< i64 lanes, in elements from `pointer`. Null: the elements are consecutive
   Value* mask = nullptr;
   int64_t alignment = 1;  ///< of `pointer`, in bytes
   llvm::AAMDNodes aliasing;

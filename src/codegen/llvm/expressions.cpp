@@ -82,11 +82,7 @@ Value* ExprEmitter::emit(const Expr& expr) {
       [&](const AddressOf& node) { return address(node.buffer, node.indices[0]); },
       [&](const Ramp& node) {
         Value* const base = builder_.CreateVectorSplat(node.lanes, value_of(node.base));
-        Value* const stride = builder_.CreateVectorSplat(node.lanes, value_of(node.stride));
-        const auto step = [&](int lane) {
-          return builder_.CreateIntCast(builder_.getInt64(lane), result->getScalarType(), false);
-        };
-        return builder_.CreateAdd(base, builder_.CreateMul(stride, builder_.from_lanes(node.lanes, step)));
+        return builder_.CreateAdd(base, ramp_steps(node));
       },
       [&](const Broadcast& node) { return builder_.CreateVectorSplat(node.lanes, value_of(node.value)); },
       [&](const Shuffle& node) { return emit_shuffle(builder_, emit_all(node.vectors), node.lanes); },
@@ -176,16 +172,37 @@ Access ExprEmitter::access(const Buffer& buffer, const Expr& index, const Expr& 
   const auto* ramp = index.as<Ramp>();
   if (index.type().is_scalar()) {
     access.pointer = address(buffer, index);
-  } else if (const auto stride = ramp ? as_int(ramp->stride) : std::nullopt; stride && index.type().bits >= 32) {
+  } else if (ramp && is_constant(ramp->stride, 1) && index.type().bits >= 32) {
     access.pointer = address(buffer, ramp->base);
-    access.stride = *stride;
     access.alignment = alignment(buffer, ramp->base);
   } else {
-    access.pointer = first_elements_.at(buffer);
-    access.offsets = wide(index);
+    const SplitIndex split = split_index(index);
+    access.pointer =
+        builder_.CreateGEP(builder_.memory_type_of(buffer->type), first_elements_.at(buffer), split.shared);
+    access.offsets = split.lanes;
   }
   if (mask && !is_true(mask)) access.mask = (*this)(mask);
   return access;
+}
+
+ExprEmitter::SplitIndex ExprEmitter::split_index(const Expr& index) {
+  Value* const zero = builder_.getInt64(0);
+  if (index.type().element() != kInt64) return {zero, wide(index)};  // its sums may wrap
+  if (const auto* ramp = index.as<Ramp>()) return {(*this)(ramp->base), ramp_steps(*ramp)};
+  const auto* sum = index.as<Binary>();
+  if (sum && sum->op == BinaryOp::add && (sum->a.as<Broadcast>() || sum->b.as<Broadcast>())) {
+    const bool a_is_shared = sum->a.as<Broadcast>() != nullptr;
+    const SplitIndex rest = with_stack_room([&] { return split_index(a_is_shared ? sum->b : sum->a); });
+    return {builder_.CreateAdd(rest.shared, (*this)(unbroadcast(a_is_shared ? sum->a : sum->b))), rest.lanes};
+  }
+  return {zero, (*this)(index)};
+}
+
+Value* ExprEmitter::ramp_steps(const Ramp& ramp) {
+  Value* const stride = (*this)(ramp.stride);
+  const auto count = [&](int lane) { return builder_.CreateTrunc(builder_.getInt64(lane), stride->getType()); };
+  Value* const counts = builder_.from_lanes(ramp.lanes, count);
+  return builder_.CreateMul(builder_.CreateVectorSplat(ramp.lanes, stride), counts);
 }
 
 Value* ExprEmitter::address(const Buffer& buffer, const Expr& index) {

@@ -33,6 +33,12 @@ class ExprEmitter {
     bool is_allocated;
   };
 
+  /// A vector index as a sum, in 64 bits.
+  struct SplitIndex {
+    Value* shared;
+    Value* lanes;
+  };
+
   Value* emit(const Expr& expr);
   Value* emit_select(const Select& select);
   Value* emit_call(const Call& call);
@@ -43,6 +49,8 @@ class ExprEmitter {
   std::vector<Value*> emit_all(std::span<const Expr> exprs);
 
   void define_storage(const Buffer& buffer, Value* pointer, Storage storage);
+  SplitIndex split_index(const Expr& index);
+  Value* ramp_steps(const Ramp& ramp);
   Value* address(const Buffer& buffer, const Expr& index);
   int64_t alignment(const Buffer& buffer, const Expr& index);
   llvm::AAMDNodes aliasing(const Buffer& buffer, bool is_store);

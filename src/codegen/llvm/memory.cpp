@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "codegen/llvm/builder.h"
 
 namespace treadle::cpu {
 namespace {
 
-/// Up to this stride, loading the elements between the lanes and dropping them beats loading each lane.
+/// If lanes lie this close on average, loading all that is between them and shuffling beats loading each one.
 constexpr int kMaxDenseStride = 4;
 /// The narrowest vector that can be stored past the cache, which must also be its alignment.
 constexpr int kStreamingBytes = 16;
@@ -27,22 +28,25 @@ Value* advance(Builder& builder, const Access& access, Value* elements) {
   return builder.CreateGEP(builder.memory_type_of(access.type.element()), access.pointer, elements);
 }
 
-Value* lane_offset(Builder& builder, const Access& access, int lane) {
-  return access.offsets ? builder.lane(access.offsets, lane)
-                        : builder.getInt64(static_cast<uint64_t>(access.stride) * lane);
+/// The value of each lane, or nothing unless they are all constants.
+std::vector<int64_t> constant_lanes(const Value* vector) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(vector);
+  std::vector<int64_t> values;
+  for (int lane = 0; constant && lane < lanes_of(vector); ++lane) {
+    const auto* number = llvm::dyn_cast_or_null<llvm::ConstantInt>(constant->getAggregateElement(lane));
+    if (!number) return {};
+    values.push_back(number->getSExtValue());
+  }
+  return values;
 }
 
-Value* lane_pointers(Builder& builder, const Access& access) {
-  const auto offset_at = [&](int lane) { return lane_offset(builder, access, lane); };
-  return advance(builder, access, access.offsets ? access.offsets : builder.from_lanes(access.type.lanes, offset_at));
-}
-
-bool is_contiguous(const Access& access) { return !access.offsets && access.stride == 1; }
+bool is_contiguous(const Access& access) { return !access.offsets; }
 
 /// The unmasked access to `count` consecutive elements, from the place of `lane` on.
 Access part(Builder& builder, const Access& access, int lane, int count) {
+  Value* const offset = access.offsets ? builder.lane(access.offsets, lane) : builder.getInt64(lane);
   return {.type = access.type.with_lanes(count),
-          .pointer = advance(builder, access, lane_offset(builder, access, lane)),
+          .pointer = advance(builder, access, offset),
           .alignment = access.type.element().bytes(),
           .aliasing = access.aliasing};
 }
@@ -55,13 +59,11 @@ struct Run {
 /// The lanes of a contiguous access, if its mask is constant and they are neighbours. Narrower plain accesses are far
 /// quicker than masked ones, which some machines lack for some types.
 std::optional<Run> active_run(const Access& access) {
-  const auto* mask = llvm::dyn_cast<llvm::Constant>(access.mask);
-  if (!mask || !is_contiguous(access) || access.type.is_scalar()) return std::nullopt;
+  if (!is_contiguous(access)) return std::nullopt;
   std::vector<int> active;
-  for (int lane = 0; lane < access.type.lanes; ++lane) {
-    const auto* bit = llvm::dyn_cast_or_null<llvm::ConstantInt>(mask->getAggregateElement(lane));
-    if (!bit) return std::nullopt;
-    if (bit->isOne()) active.push_back(lane);
+  for (int lane = 0; const int64_t bit : constant_lanes(access.mask)) {
+    if (bit != 0) active.push_back(lane);
+    ++lane;
   }
   if (active.empty() || active.back() - active.front() + 1 != std::ssize(active)) return std::nullopt;
   return Run{active.front(), static_cast<int>(active.size())};
@@ -73,13 +75,15 @@ Value* load_unmasked(Builder& builder, const Access& access) {
     llvm::Type* const type = builder.memory_type_of(access.type);
     return with_aliasing(access, builder.CreateAlignedLoad(type, access.pointer, llvm::Align(access.alignment)));
   }
-  if (!access.offsets && access.stride >= -kMaxDenseStride && access.stride <= kMaxDenseStride) {
-    const int stride = static_cast<int>(access.stride);
-    const int lowest = stride < 0 ? lanes - 1 : 0;
-    if (const int span = std::abs(stride) * (lanes - 1) + 1; span <= kMaxLanes) {
+  if (const std::vector<int64_t> offsets = constant_lanes(access.offsets); !offsets.empty()) {
+    const auto [lowest, highest] = std::ranges::minmax_element(offsets);
+    const uint64_t reach = static_cast<uint64_t>(*highest) - static_cast<uint64_t>(*lowest);
+    if (std::cmp_less(reach, std::min(kMaxDenseStride * lanes, kMaxLanes))) {
+      const Access span =
+          part(builder, access, static_cast<int>(lowest - offsets.begin()), static_cast<int>(reach) + 1);
       std::vector<int> picks(lanes);
-      for (int lane = 0; lane < lanes; ++lane) picks[lane] = (lane - lowest) * stride;
-      return emit_shuffle(builder, load_unmasked(builder, part(builder, access, lowest, span)), picks);
+      for (int lane = 0; lane < lanes; ++lane) picks[lane] = static_cast<int>(offsets[lane] - *lowest);
+      return emit_shuffle(builder, load_unmasked(builder, span), picks);
     }
   }
   // Gather instructions are no quicker than this on AMD's processors, or on Intel's with current microcode.
@@ -97,10 +101,10 @@ Value* load_masked(Builder& builder, const Access& access) {
     return builder.CreateSelect(access.mask, builder.slice(loaded, -run->first, access.type.lanes), zero);
   }
   const llvm::Align alignment = element_alignment(access);
-  return with_aliasing(
-      access, is_contiguous(access)
-                  ? builder.CreateMaskedLoad(type, access.pointer, alignment, access.mask, zero)
-                  : builder.CreateMaskedGather(type, lane_pointers(builder, access), alignment, access.mask, zero));
+  return with_aliasing(access, is_contiguous(access)
+                                   ? builder.CreateMaskedLoad(type, access.pointer, alignment, access.mask, zero)
+                                   : builder.CreateMaskedGather(type, advance(builder, access, access.offsets),
+                                                                alignment, access.mask, zero));
 }
 
 llvm::StoreInst* store_contiguous(Builder& builder, const Access& access, Value* value) {
@@ -123,7 +127,8 @@ void store_masked(Builder& builder, const Access& access, Value* value) {
   } else if (is_contiguous(access)) {
     with_aliasing(access, builder.CreateMaskedStore(value, access.pointer, alignment, access.mask));
   } else {
-    with_aliasing(access, builder.CreateMaskedScatter(value, lane_pointers(builder, access), alignment, access.mask));
+    with_aliasing(access,
+                  builder.CreateMaskedScatter(value, advance(builder, access, access.offsets), alignment, access.mask));
   }
 }
 
