@@ -11,6 +11,9 @@ namespace {
 namespace builtin = llvm::Intrinsic;
 using Compare = llvm::CmpInst;
 
+constexpr double kSingleAngleLimits[] = {125, 39'000};
+constexpr double kDoubleAngleLimits[] = {15, 1e14};
+
 /// Lets LLVM fuse a product with the sum that uses it.
 Value* fusable(Value* value) {
   if (auto* instruction = llvm::dyn_cast<llvm::Instruction>(value)) instruction->setHasAllowContract(true);
@@ -127,18 +130,29 @@ Value* call_libm(Builder& builder, Intrinsic intrinsic, DataType type, Values op
   return call_in_parts(builder, to_string(intrinsic) + (type.bits == 32 ? "f" : ""), 1, operands);
 }
 
-/// `quick` in the lanes that are `ordinary`. If there are others, the C library does those one at a time.
-Value* with_fallback(Builder& builder, Value* ordinary, Value* quick, Intrinsic intrinsic, DataType type,
-                     Values operands) {
+/// `quick` in the lanes that are `ordinary`. `slow` gives the others, and runs only if there are any.
+Value* with_fallback(Builder& builder, Value* ordinary, Value* quick, FunctionRef<Value*()> slow) {
   return builder.choose(
-      type.is_vector() ? builder.CreateAndReduce(ordinary) : ordinary, [&] { return quick; },
-      [&] { return builder.CreateSelect(ordinary, quick, call_libm(builder, intrinsic, type, operands)); });
+      lanes_of(ordinary) > 1 ? builder.CreateAndReduce(ordinary) : ordinary, [&] { return quick; },
+      [&] { return builder.CreateSelect(ordinary, quick, slow()); });
+}
+
+/// SLEEF reduces all the angles of a vector by the method that the largest needs, which changes at `limits`. Each range
+/// gets a call of its own, so that no lane's result depends on its neighbours.
+Value* call_sleef_by_range(Builder& builder, llvm::ArrayRef<double> limits, Intrinsic intrinsic, DataType type,
+                           Value* x) {
+  if (limits.empty() || type.is_scalar()) return call_sleef(builder, intrinsic, type, x);
+  Value* const is_near = builder.CreateFCmpOLT(magnitude(builder, x), real(x, limits.front()));
+  Value* const near = call_sleef(builder, intrinsic, type, builder.CreateSelect(is_near, x, real(x, 0)));
+  return with_fallback(builder, is_near, near,
+                       [&] { return call_sleef_by_range(builder, limits.drop_front(), intrinsic, type, x); });
 }
 
 /// Some of SLEEF's functions overflow before their results do.
 Value* call_sleef_below(Builder& builder, double limit, Intrinsic intrinsic, DataType type, Value* x) {
   Value* const ordinary = builder.CreateFCmpULT(magnitude(builder, x), real(x, limit));
-  return with_fallback(builder, ordinary, call_sleef(builder, intrinsic, type, x), intrinsic, type, x);
+  return with_fallback(builder, ordinary, call_sleef(builder, intrinsic, type, x),
+                       [&] { return call_libm(builder, intrinsic, type, x); });
 }
 
 /// While whole numbers near the quotient are exact, the rounded one is right or one too large. Either way the
@@ -154,7 +168,7 @@ Value* emit_fmod(Builder& builder, DataType type, Values operands) {
   Value* const overshoots = builder.CreateFCmpOLT(rest, real(x, 0));
   rest = builder.CreateSelect(overshoots, builder.CreateFAdd(rest, y), rest);
   Value* const quick = builder.CreateBinaryIntrinsic(builtin::copysign, rest, operands[0]);
-  return with_fallback(builder, ordinary, quick, Intrinsic::fmod, type, operands);
+  return with_fallback(builder, ordinary, quick, [&] { return call_libm(builder, Intrinsic::fmod, type, operands); });
 }
 
 Value* emit_math(Builder& builder, Intrinsic intrinsic, DataType type, Values operands) {
@@ -175,6 +189,10 @@ Value* emit_math(Builder& builder, Intrinsic intrinsic, DataType type, Values op
     case Intrinsic::isinf: return builder.CreateFCmpOEQ(magnitude(builder, x), infinity());
     case Intrinsic::isfinite: return builder.CreateFCmpOLT(magnitude(builder, x), infinity());
     case Intrinsic::fmod: return emit_fmod(builder, type, operands);
+    case Intrinsic::sin:
+    case Intrinsic::cos:
+    case Intrinsic::tan:
+      return call_sleef_by_range(builder, is_single ? kSingleAngleLimits : kDoubleAngleLimits, intrinsic, type, x);
     case Intrinsic::sinh:
     case Intrinsic::cosh: return call_sleef_below(builder, is_single ? 88 : 709, intrinsic, type, x);
     case Intrinsic::asinh:
