@@ -28,10 +28,25 @@ def erf(x):
 UNARY = {
     **{
         name: getattr(np, name)
-        for name in "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh".split()
+        for name in [
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "sqrt",
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+        ]
     },
-    **{name: getattr(np, "arc" + name[1:]) for name in "asin acos atan asinh acosh atanh".split()},
-    **{name: getattr(np, name) for name in "floor ceil trunc round abs".split()},
+    **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]},
+    **{name: getattr(np, name) for name in ["floor", "ceil", "trunc", "round", "abs"]},
     "exp10": lambda x: np.power(10, x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
