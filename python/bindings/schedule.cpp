@@ -220,8 +220,14 @@ void bind_schedule(nb::module_& module) {
   bind_loop_primitives(type);
   bind_block_primitives(type);
 
-  module.def("gpu_fallback", gpu_fallback, "function"_a, "target"_a, kAtCaller);
-  module.def("gpu_transpose", gpu_transpose, "function"_a, "target"_a, kAtCaller);
+  for (const auto& [name, rule] : {std::pair("gpu_fallback", &gpu_fallback), {"gpu_transpose", &gpu_transpose}}) {
+    module.def(
+        name,
+        [rule = rule](const Function& function, const std::string& target) {
+          return rule(function, Target::parse(target));
+        },
+        "function"_a, "target"_a, kAtCaller);
+  }
   module.def("structural_difference", difference, "a"_a, "b"_a, "map_free_vars"_a = false);
 }
 

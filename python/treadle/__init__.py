@@ -1,6 +1,6 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
-from treadle import _nvrtc, ir, script, te
+from treadle import _nvrtc, dlight, ir, script, te
 from treadle._compile import compile
 from treadle._core import (
     ArgumentError,
@@ -42,6 +42,7 @@ __all__ = [
     "cpu",
     "cuda",
     "device",
+    "dlight",
     "empty",
     "from_dlpack",
     "ir",

@@ -28,10 +28,6 @@ using Sum = std::vector<Term>;
 
 bool same_term(const Term& a, const Term& b) { return identical(a.scale, b.scale) && identical(a.atom, b.atom); }
 
-bool has_term(const Sum& sum, const Term& term) {
-  return std::ranges::any_of(sum, [&](const Term& other) { return same_term(term, other); });
-}
-
 Expr total(const Sum& sum) {
   Expr result = int64(0);
   for (const Term& term : sum) result = result + (term.atom ? cast(kInt64, term.atom) * term.scale : term.scale);
@@ -81,7 +77,7 @@ class Solver {
     if (++steps > 4 * kMaxTerms) return false;
     const auto scaled = [&](const Expr& factor) { return analyzer_.simplify(scale * cast(kInt64, factor)); };
     if (!uses_any(expr, varying_)) {
-      sum.push_back({scaled(expr), {}});
+      if (!is_constant(expr, 0)) sum.push_back({scaled(expr), {}});
       return true;
     }
     if (const auto* widened = expr.as<Cast>(); widened && expr.type() == kInt64 && widened->value.type() == kInt32) {
@@ -152,43 +148,35 @@ class Solver {
   }
 
   bool is_multiple(const Expr& scale, const Expr& unit) {
-    return identical(scale, unit) ||
+    return identical(scale, unit) || identical(-scale, unit) ||
            (as_int(unit).value_or(0) > 0 && analyzer_.known_factor(scale) % *as_int(unit) == 0);
   }
 
   /// Applies the rule of digits with `unit` as g.
   bool split_digits(const Equation& equation, const Expr& unit) {
-    Sum high;
-    Equation low = equation;
-    for (const Term& term : equation.left) {
-      const bool is_high = term.atom && has_term(low.right, term) && is_multiple(term.scale, unit);
-      if (!is_high) continue;
-      high.push_back(term);
-      for (Sum* side : {&low.left, &low.right}) {
-        side->erase(std::ranges::find_if(*side, [&](const Term& other) { return same_term(term, other); }));
-      }
-    }
-    const bool is_whole = low.left.empty() && low.right.empty();
-    if (high.empty() || (is_whole && high.size() > 1)) return false;
+    Equation high;
+    Equation low;
+    for (const Term& term : equation.left) (is_multiple(term.scale, unit) ? high : low).left.push_back(term);
+    for (const Term& term : equation.right) (is_multiple(term.scale, unit) ? high : low).right.push_back(term);
+    if (low.left.empty() && low.right.empty()) return false;
     if (!difference_is_below(low, false, unit) || !difference_is_below(low, true, unit)) return false;
-    if (high.size() == 1 && (identical(high[0].scale, unit) || as_int(high[0].scale).value_or(0) != 0)) {
-      same_.insert(high[0].atom);
-    } else if (!is_whole) {
-      reduce({high, high});
-    } else {
-      return false;
-    }
+    positive_.insert(unit);
+    reduce(std::move(high));
     reduce(std::move(low));
     return true;
   }
 
   void reduce(Equation equation) {
     cancel(equation);
-    for (const Term& term : equation.left) {
-      if (!term.atom) continue;
-      if (split_digits(equation, as_int(term.scale).value_or(1) < 0 ? -term.scale : term.scale)) return;
+    const Sum& left = equation.left;
+    if (left.size() == 1 && equation.right.size() == 1 && same_term(left[0], equation.right[0])) {
+      if (positive_.contains(left[0].scale) || analyzer_.can_prove(ne(left[0].scale, 0))) same_.insert(left[0].atom);
+      return;
     }
-    if (!equation.left.empty()) pending_.push_back(std::move(equation));
+    for (const Term& term : left) {
+      if (term.atom && split_digits(equation, as_int(term.scale).value_or(1) < 0 ? -term.scale : term.scale)) return;
+    }
+    if (!left.empty()) pending_.push_back(std::move(equation));
   }
 
   /// Applies the rule of division wherever it is new.
@@ -217,6 +205,7 @@ class Solver {
   std::vector<Equation> pending_;
   ExprSet same_;
   ExprSet rejoined_;
+  ExprSet positive_;  // scales that the rule of digits has shown to be so
 };
 
 /// One of each group of accesses that no question here can tell apart.

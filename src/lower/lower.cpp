@@ -23,6 +23,7 @@ Function widen(const Function& function, const Target& /*target*/) { return wide
 constexpr Step kLowering[] = {
     {"resolve_matches", resolve_matches},
     {"hoist_inits", hoist_inits},
+    {"check_thread_sharing", check_thread_sharing, kOnlyGpus},
     {"place_buffers", place_buffers},
     {"remove_blocks", remove_blocks},
     {"widen_indices", widen},

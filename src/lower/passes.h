@@ -7,9 +7,10 @@
 
 namespace treadle {
 
-// From the block level. These four run first, in this order, and leave no block.
+// From the block level. These five run first, in this order, and leave no block.
 Function resolve_matches(const Function& function, const Target& target);
 Function hoist_inits(const Function& function, const Target& target);
+Function check_thread_sharing(const Function& function, const Target& target);
 Function place_buffers(const Function& function, const Target& target);
 Function remove_blocks(const Function& function, const Target& target);
 

@@ -268,11 +268,22 @@ class Comparison {
     return a.type().is_integer() && other.type().is_integer() && analyzer_.can_prove_equal(a, other);
   }
 
+  /// An inequality of integers becomes `difference < 0`.
+  Expr normal_condition(const Expr& condition) {
+    const Expr simple = analyzer_.simplify(condition);
+    const auto* test = simple.as<Binary>();
+    if (!test || test->op < BinaryOp::lt || test->op > BinaryOp::ge || !test->a.type().is_signed()) return simple;
+    const bool is_upward = test->op == BinaryOp::lt || test->op == BinaryOp::le;
+    const bool is_strict = test->op == BinaryOp::lt || test->op == BinaryOp::gt;
+    const Expr gap = cast(kInt64, is_upward ? test->a : test->b) - cast(kInt64, is_upward ? test->b : test->a);
+    return lt(analyzer_.simplify(gap - (is_strict ? 0 : 1)), 0);
+  }
+
   bool same_predicate(const Expr& a, const Expr& b) {
     if (same_quietly(a, b)) return true;
     const auto normal_parts = [&](const Expr& predicate) {
       std::unordered_set<Expr, ByStructure, ByStructure> parts;
-      for (const Expr& part : conjuncts(predicate)) parts.insert(analyzer_.simplify(part));
+      for (const Expr& part : conjuncts(predicate)) parts.insert(normal_condition(part));
       parts.erase(boolean(true));
       return parts;
     };

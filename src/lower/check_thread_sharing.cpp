@@ -1,0 +1,101 @@
+// Refuses a schedule in which a value would have to pass between threads through local memory, or between the blocks
+// of one kernel.
+//
+//   for t in threads(32): L[t] = A[t]
+//   for t in threads(32): B[t] = L[31 - t]      refused, if L is local
+//
+// No primitive can check this, since a correct schedule binds such loops one at a time.
+// Leaves alone: a function that was written with its bindings, whose author may rely on more than can be proved.
+
+#include <algorithm>
+
+#include "arith/dependence.h"
+#include "ir/operators.h"
+#include "ir/queries.h"
+#include "ir/substitute.h"
+#include "lower/passes.h"
+
+namespace treadle {
+namespace {
+
+using Loop = std::vector<LoopRange>::const_iterator;
+
+Loop kernel_of(const Access& access) {
+  return std::ranges::find_if(access.loops, [](const LoopRange& loop) { return loop.axis.has_value(); });
+}
+
+bool share_a_kernel(const Access& a, const Access& b) {
+  return common_loop_count(a, b) > static_cast<size_t>(kernel_of(a) - a.loops.begin());
+}
+
+const LoopRange* loop_on(const Access& access, ThreadAxis axis) {
+  const auto loop = std::ranges::find(access.loops, std::optional(axis), &LoopRange::axis);
+  return loop == access.loops.end() ? nullptr : &*loop;
+}
+
+/// An axis along which the two may touch one element from different indices, and on which `scope` is not shared.
+std::optional<ThreadAxis> crossed_axis(Access write, Access other, Scope scope, Analyzer& analyzer) {
+  std::map<ThreadAxis, Var> indices;  // no variable: only one of the two is under a loop on the axis
+  VarMap<Expr> values;
+  for (const Access* access : {&write, &other}) {
+    for (const LoopRange& loop : access->loops) {
+      if (!loop.axis || is_constant(loop.extent, 1) || indices.contains(*loop.axis)) continue;
+      const LoopRange* first = loop_on(write, *loop.axis);
+      const LoopRange* second = loop_on(other, *loop.axis);
+      // One loop around both was checked when it was bound. A write outside the axis fills every private copy.
+      if ((first && second && first->var == second->var) || (!first && scope != Scope::global)) continue;
+      Var& index = indices[*loop.axis];
+      if (!first || !second || !first->extent || !second->extent) continue;
+      index = Var(loop.var.name(), kInt64);
+      analyzer.bind_range(index, cast(kInt64, maximum(first->extent, second->extent)));
+      for (const LoopRange* each : {first, second}) values[each->var] = cast(each->var.type(), index);
+    }
+  }
+  std::erase_if(indices, [&](const auto& entry) { return is_thread_axis(entry.first) && scope != Scope::local; });
+  if (indices.empty()) return std::nullopt;
+
+  VarSet varying;
+  for (const auto& [var, value] : values) varying.merge(variables_in(value));
+  for (Access* access : {&write, &other}) {
+    varying.merge(access->loop_variables(kernel_of(*access) - access->loops.begin()));
+    access->indices = substitute(access->indices, values);
+    access->guard = substitute(access->guard, values);
+  }
+  const auto pinned = pinned_variables(write, other, varying, analyzer);
+  for (const auto& [axis, index] : indices) {
+    if (pinned && !pinned->contains(index)) return axis;
+  }
+  return std::nullopt;
+}
+
+void check_storage(const AccessList& accesses, Analyzer& analyzer) {
+  const Access& first = *accesses.front();
+  const bool is_in_one_kernel =
+      std::ranges::all_of(accesses, [&](const Access* a) { return share_a_kernel(first, *a); });
+  const Scope scope = is_in_one_kernel && first.buffer ? first.buffer->scope : Scope::global;
+  for (const Access* write : accesses) {
+    if (!write->is_write) continue;
+    for (const Access* other : accesses) {
+      if (!share_a_kernel(*write, *other) || (other->is_write && scope != Scope::global)) continue;
+      const auto axis = crossed_axis(*write, *other, scope, analyzer);
+      if (!axis) continue;
+      throw ProgramError(other->path.back()->site(), "this may use an element of `{}` that another index of {} writes",
+                         write->storage, *axis)
+          .note(write->path.back()->site(), "it is written here, to {} memory", scope)
+          .help("{}", is_thread_axis(*axis) ? "move it to shared memory, or bind both statements' loops alike"
+                                            : "bind one loop around both statements, or make them separate kernels");
+    }
+  }
+}
+
+}  // namespace
+
+Function check_thread_sharing(const Function& function, const Target& target) {
+  if (!function.is_hand_scheduled || !target.is_gpu()) return function;
+  Analyzer analyzer(function, Arithmetic::indices);
+  const std::vector<Access> accesses = accesses_in(function.body, analyzer);
+  for (const auto& [storage, list] : by_storage(accesses)) check_storage(list, analyzer);
+  return function;
+}
+
+}  // namespace treadle

@@ -1,0 +1,215 @@
+"""How blocks are lowered: where inits run, and where temporaries live and how large they are."""
+
+import numpy as np
+import pytest
+
+import treadle as td
+from treadle import _core
+from treadle.script import tirx as T
+
+
+def values(*shape):
+    return np.random.default_rng(sum(shape)).integers(-99, 99, shape).astype("float32")
+
+
+def allocations(function, target="llvm"):
+    """For each temporary: its shape, its scope and the loops around it, once the blocks are gone."""
+    steps = {}
+    module = td.IRModule({"main": function})
+    _core.compile(module, target, auto_schedule=False, verify=True, observer=steps.setdefault)
+    found = {}
+
+    def visit(stmt, loops):
+        if stmt.kind == "Allocate":
+            found[stmt.buffer.name] = ([extent.value for extent in stmt.buffer.shape], stmt.buffer.scope(), loops)
+        inner = [*loops, stmt.var.name] if stmt.kind == "For" else loops
+        for child in stmt.body if stmt.kind == "Seq" else [getattr(stmt, "body", getattr(stmt, "then", None))]:
+            if child is not None:
+                visit(child, inner)
+
+    visit(steps["remove_blocks"].body, [])
+    return found
+
+
+def test_a_triangular_reduction_is_initialised_once(target, run):
+    @T.prim_func
+    def main(A: T.Buffer((3, 3), "float32"), Out: T.Buffer((3,), "float32")):
+        for i in range(3):
+            for p in range(i + 1):
+                for q in range(p + 1):
+                    with T.sblock("Out"):
+                        vi, vp, vq = T.axis.spatial(3, i), T.axis.reduce(3, p), T.axis.reduce(3, q)
+                        with T.init():
+                            Out[vi] = 0.0
+                        Out[vi] = Out[vi] + A[vp, vq]
+
+    out = values(3)
+    run(main, target, np.arange(1, 10, dtype="float32").reshape(3, 3), out)
+    np.testing.assert_array_equal(out, [1, 10, 34])
+
+
+def test_an_init_keeps_only_the_spatial_part_of_the_predicate(run):
+    @T.prim_func
+    def main(A: T.Buffer((5, 8), "float32"), B: T.Buffer((8,), "float32")):
+        for k, j0, j1 in T.grid(5, 2, 4):
+            with T.sblock("B"):
+                vk, vj = T.axis.reduce(5, k), T.axis.spatial(6, j0 * 4 + j1)
+                T.where(k >= 2 and j0 * 4 + j1 < 6)
+                with T.init():
+                    B[vj] = 0.0
+                B[vj] = B[vj] + A[vk, vj]
+
+    a, b = values(5, 8), values(8)
+    expected = np.concatenate([a[2:, :6].sum(0), b[6:]])
+    run(main, "llvm", a, b)
+    np.testing.assert_array_equal(b, expected)
+
+
+def test_a_write_cache_lives_across_the_outer_reduction_loop(run):
+    @T.prim_func
+    def main(A: T.Buffer((8, 6), "float32"), B: T.Buffer((6,), "float32")):
+        Cache = T.sblock_alloc_buffer((6,), "float32", scope="local")
+        for k0, j in T.grid(2, 6):
+            for k1 in range(4):
+                with T.sblock("Cache"):
+                    vj, vk = T.axis.spatial(6, j), T.axis.reduce(8, k0 * 4 + k1)
+                    with T.init():
+                        Cache[vj] = 0.0
+                    Cache[vj] = Cache[vj] + A[vk, vj]
+            B[j] = Cache[j]
+
+    assert allocations(main) == {"Cache": ([6], "local", [])}
+    a, b = values(8, 6), values(6)
+    run(main, "llvm", a, b)
+    np.testing.assert_array_equal(b, a.sum(0))
+
+
+def test_a_temporary_that_carries_values_is_not_shrunk(target, run):
+    @T.prim_func
+    def main(A: T.Buffer((5,), "float32"), B: T.Buffer((5,), "float32")):
+        Twice = T.sblock_alloc_buffer((5,), "float32")
+        for i in range(5):
+            Twice[i] = 2 * A[i]
+            if i >= 2:
+                B[i] = Twice[i] + Twice[i - 2]
+
+    assert allocations(main) == {"Twice": ([5], "global", [])}
+    b = np.zeros(5, "float32")
+    run(main, target, np.arange(1, 6, dtype="float32"), b)
+    np.testing.assert_array_equal(b, [0, 0, 8, 12, 16])
+
+
+def test_a_temporary_that_is_only_partly_rewritten_keeps_the_rest(run):
+    @T.prim_func
+    def main(A: T.Buffer((3, 4), "float32"), B: T.Buffer((3, 4), "float32")):
+        Row = T.sblock_alloc_buffer((4,), "float32")
+        for i in range(3):
+            for j in range(4):
+                if i == 0 or j % 2 == 1:
+                    Row[j] = A[i, j]
+            for j in range(4):
+                B[i, j] = Row[j]
+
+    assert allocations(main) == {"Row": ([4], "global", [])}
+    a, b = values(3, 4), values(3, 4) + 1
+    run(main, "llvm", a, b, auto_schedule=False)
+    np.testing.assert_array_equal(b, np.where(np.arange(4) % 2, a, a[0]))
+
+
+def test_shrinking_follows_real_accesses_and_not_declared_regions(run):
+    @T.prim_func
+    def main(A: T.Buffer((30,), "float32"), B: T.Buffer((28,), "float32")):
+        Tile = T.sblock_alloc_buffer((30,), "float32")
+        for i in range(4):
+            for j in range(9):
+                Tile[i * 7 + j] = A[i * 7 + j] * 2
+            for j in range(7):
+                with T.sblock("B"):
+                    v = T.axis.spatial(28, i * 7 + j)
+                    T.reads(Tile[v])
+                    B[v] = Tile[v] - Tile[v + 2]
+
+    assert allocations(main) == {"Tile": ([9], "global", ["i"])}
+    a, b = values(30), values(28)
+    run(main, "llvm", a, b, auto_schedule=False)
+    np.testing.assert_array_equal(b, 2 * (a[:-2] - a[2:]))
+
+
+def test_each_scope_is_shrunk_to_those_who_share_it(run):
+    @T.prim_func
+    def main(A: T.Buffer((4, 32, 3), "float32"), B: T.Buffer((4, 32, 3), "float32")):
+        Global = T.sblock_alloc_buffer((4, 32, 3), "float32")
+        Shared = T.sblock_alloc_buffer((4, 32, 3), "float32", scope="shared")
+        Local = T.sblock_alloc_buffer((4, 32, 3), "float32", scope="local")
+        for b in T.thread_binding(4, thread="blockIdx.x"):
+            for t in T.thread_binding(32, thread="threadIdx.x"):
+                for k in range(3):
+                    Shared[b, t, k] = A[b, t, k]
+                    Local[b, t, k] = A[b, t, k] * 2
+            for t in T.thread_binding(32, thread="threadIdx.x"):
+                for k in range(3):
+                    Global[b, t, k] = Shared[b, 31 - t, k] + Local[b, t, 2 - k]
+                    B[b, t, k] = Global[b, t, k]
+
+    assert allocations(main, "cuda") == {
+        "Global": ([4, 32, 3], "global", []),
+        "Shared": ([1, 32, 3], "shared", ["b"]),
+        "Local": ([1, 1, 3], "local", ["b"]),
+    }
+    a, b = values(4, 32, 3), values(4, 32, 3) + 1
+    run(main, "cuda", a, b)
+    np.testing.assert_array_equal(b, a[:, ::-1] + 2 * a[:, :, ::-1])
+
+
+def test_storage_align_pads_the_shrunk_buffer(run):
+    @T.prim_func
+    def main(A: T.Buffer((12, 5), "float32"), B: T.Buffer((12, 5), "float32")):
+        Tile = T.sblock_alloc_buffer((12, 5), "float32")
+        for i in range(3):
+            for r, c in T.grid(4, 5):
+                with T.sblock("Tile"):
+                    T.sblock_attr({"buffer_dim_align": [[0, 0, 8, 1]]})
+                    Tile[i * 4 + r, c] = A[i * 4 + r, c]
+            for r, c in T.grid(4, 5):
+                B[i * 4 + r, c] = Tile[i * 4 + 3 - r, c]
+
+    steps = {}
+    _core.compile(td.IRModule({"main": main}), "llvm", auto_schedule=False, observer=steps.setdefault)
+    assert [stride.value for stride in steps["remove_blocks"].body.body.buffer.strides] == [9, 1]
+    a, b = values(12, 5), values(12, 5) + 1
+    run(main, "llvm", a, b, auto_schedule=False)
+    np.testing.assert_array_equal(b, a.reshape(3, 4, 5)[:, ::-1].reshape(12, 5))
+
+
+def test_matched_regions_alias_their_source_and_bind_its_layout(target, run):
+    @T.prim_func
+    def main(A: T.Buffer((3, 4, 10), "int32")):
+        for i in range(3):
+            with T.sblock("outer"):
+                v = T.axis.spatial(3, i)
+                stride, unit = T.int32(), T.int32()
+                Part = T.match_buffer(A[v, 1:3, 2:7], (2, 5), "int32", strides=[stride, unit])
+                with T.sblock("inner"):
+                    Row = T.match_buffer(Part[1, 1:4], (3,), "int32")
+                    for j in range(3):
+                        Row[j] = stride * 10 + unit + j
+
+    a = np.zeros((3, 4, 10), "int32")
+    expected = a.copy()
+    expected[:, 2, 3:6] = [101, 102, 103]
+    run(main, target, a)
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_a_reduction_across_threads_is_a_clear_error():
+    @T.prim_func
+    def main(A: T.Buffer((40,), "float32"), B: T.Buffer((1,), "float32")):
+        for k in T.parallel(40):
+            with T.sblock("B"):
+                v = T.axis.reduce(40, k)
+                with T.init():
+                    B[0] = 0.0
+                B[0] = B[0] + A[v]
+
+    with pytest.raises(td.ProgramError, match=r"(?s)loop `k` cannot run at once.*`B` reduces over it.*serial"):
+        td.compile(main)
