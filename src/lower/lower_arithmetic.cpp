@@ -1,8 +1,9 @@
-// Rewrites the integer operations that machines lack in terms of those that they have.
+// Rewrites the operations that machines lack in terms of those that they have.
 //
 //   x // 8    =>   x >> 3
 //   x // 3    =>   truncdiv(x, 3) - (truncmod(x, 3) < 0),  or only the first term where x >= 0
 //   x << n    =>   Select(uint(n) < 32, x << (n & 31), 0),  unless n is known to be in range
+//   x ** 2    =>   x * x
 //   x + y     =>   int(uint(x) + uint(y)),  on GPUs, unless it is known not to overflow
 //
 // The last is for targets whose source language leaves signed overflow undefined.
@@ -24,6 +25,10 @@ Expr to_unsigned(const Expr& value) {
   return conversion && conversion->value.type() == type ? conversion->value : cast(type, value);
 }
 
+bool is_square(const Call& node) {
+  return node.intrinsic == Intrinsic::pow && identical(node.operands[1], constant(node.type, 2));
+}
+
 class ArithmeticLowerer : public ScopedRewriter {
  public:
   using ScopedRewriter::ScopedRewriter;
@@ -42,6 +47,8 @@ class ArithmeticLowerer : public ScopedRewriter {
 
   Expr rewrite(const Expr& expr) override {
     const Expr lowered = rewrite_children(expr);
+    if (const auto* power = lowered.as<Call>(); power && is_square(*power))
+      return power->operands[0] * power->operands[0];
     const auto* original = expr.as<Binary>();
     if (!original || !expr.type().is_integer()) return lowered;
     const Binary& node = *lowered.as<Binary>();
