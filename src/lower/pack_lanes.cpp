@@ -191,14 +191,24 @@ class LanePacker : public Hoister {
 
   Lanes split(const Select& choice) {
     Lanes conditions = lanes_of(choice.condition);
-    const auto side = [&](const Expr& value, bool outcome) {
-      if (!choice.is_lazy || conditions.size() > 1) return lanes_of(value);
+    const bool guards_sides = choice.is_lazy && conditions.size() == 1;
+    const auto on = [&](bool outcome, FunctionRef<Lanes()> work) {
+      if (!guards_sides) return work();
       Lanes lanes;
-      on_side(conditions.front(), outcome, [&] { lanes = lanes_of(value); });
+      on_side(conditions.front(), outcome, [&] { lanes = work(); });
       return lanes;
     };
-    const Lanes then = side(choice.then, true);
-    const Lanes otherwise = side(choice.otherwise, false);
+    // A load that is made only when it is chosen gives zero otherwise, so a choice between it and zero says nothing.
+    for (const bool outcome : {true, false}) {
+      const auto* load = (outcome ? choice.then : choice.otherwise).as<Load>();
+      const Expr& other = outcome ? choice.otherwise : choice.then;
+      if (!load || !identical(other, constant(other.type(), 0))) continue;
+      if (guards_sides || identical(load->mask, outcome ? choice.condition : negation(choice.condition))) {
+        return on(outcome, [&] { return unpack(*load); });
+      }
+    }
+    const Lanes then = on(true, [&] { return lanes_of(choice.then); });
+    const Lanes otherwise = on(false, [&] { return lanes_of(choice.otherwise); });
     return each_lane(choice.then.type().lanes, [&](int lane) {
       return refold(Select{conditions[lane % conditions.size()], then[lane], otherwise[lane], choice.is_lazy});
     });

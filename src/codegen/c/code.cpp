@@ -56,6 +56,11 @@ Code choice(const Code& condition, const Code& then, const Code& otherwise) {
           Binding::choice};
 }
 
+std::string listed(const std::vector<Code>& items, size_t room) {
+  std::string line = join(items);
+  return line.size() <= room ? line : "\n    " + join(items, ",\n    ");
+}
+
 Code number(std::string digits) {
   const Binding binding = digits.starts_with('-') ? Binding::unary : Binding::postfix;
   return {std::move(digits), binding};

@@ -29,6 +29,9 @@ Code cast_to(std::string_view type, const Code& operand);
 Code call_to(std::string_view function, const std::vector<Code>& operands);
 Code choice(const Code& condition, const Code& then, const Code& otherwise);
 
+/// Items with commas between them: on one line if that takes at most `room`, or else each on a new, indented one.
+std::string listed(const std::vector<Code>& items, size_t room);
+
 /// A number, which may start with a minus sign.
 Code number(std::string digits);
 /// A string literal of exactly these bytes.

@@ -57,12 +57,14 @@ Code ExpressionWriter::operator()(const Expr& expr) {
       [&](const Load& load) { return dialect_.load(expr.type(), element(load.buffer, load.indices)); },
       [&](const AddressOf& address) { return prefix("&", element(address.buffer, address.indices)); },
       [&](const Broadcast& node) { return dialect_.vector(expr.type(), std::vector(node.lanes, code(node.value))); },
-      [&](const Ramp& ramp) {
-        std::vector<Code> lanes(ramp.lanes);
-        for (int lane = 0; lane < ramp.lanes; ++lane) lanes[lane] = code(extract_lane(expr, lane));
-        return dialect_.vector(expr.type(), lanes);
-      },
+      [&](const Ramp&) { return lane_by_lane(expr.type(), [&](int lane) { return extract_lane(expr, lane); }); },
       [&](const auto& node) { return write(node); });
+}
+
+Code ExpressionWriter::lane_by_lane(DataType type, FunctionRef<Expr(int)> lane_at) {
+  std::vector<Code> lanes(type.lanes);
+  for (int lane = 0; lane < type.lanes; ++lane) lanes[lane] = (*this)(lane_at(lane));
+  return dialect_.vector(type, lanes);
 }
 
 Code ExpressionWriter::wrapped(DataType type, const Code& value) {
@@ -71,11 +73,11 @@ Code ExpressionWriter::wrapped(DataType type, const Code& value) {
 
 Code ExpressionWriter::write(const Cast& node) {
   const DataType from = node.value.type();
-  Code value = (*this)(node.value);
   if (node.type.is_vector()) {
-    ensure(from.bits == 8 && node.type.bits == 8, "a vector is cast only between bools and their bytes");
-    return value;
+    if (from.bits == 8 && node.type.bits == 8) return (*this)(node.value);  // bools and their bytes
+    return lane_by_lane(node.type, [&](int lane) { return cast(node.type.element(), extract_lane(node.value, lane)); });
   }
+  Code value = (*this)(node.value);
   if (node.type == from || promotes_to(node.type, from)) return value;
   if (auto special = dialect_.convert(node.type, from, value)) return *special;
   if (node.type.is_bool()) return infix(value, "!=", number("0"));
@@ -106,16 +108,10 @@ Code ExpressionWriter::write(const Binary& node) {
 
 Code ExpressionWriter::write(const Shuffle& node) {
   const Expr all = concatenate(node.vectors);
-  std::vector<Code> lanes;
-  for (const int position : node.lanes) {
-    const Expr lane = extract_lane(all, position);
-    const auto* pick = lane.as<Shuffle>();
-    const bool is_of_vector = pick && pick->vectors.size() == 1 && pick->vectors[0].type().is_vector();
-    lanes.push_back(is_of_vector && !pick->vectors[0].as<Shuffle>()
-                        ? dialect_.lane((*this)(pick->vectors[0]), pick->lanes[0])
-                        : (*this)(lane));
-  }
-  return lanes.size() == 1 ? lanes[0] : dialect_.vector(all.type().with_lanes(std::ssize(lanes)), lanes);
+  const auto pick = [&](int lane) { return extract_lane(all, node.lanes[lane]); };
+  if (node.lanes.size() > 1) return lane_by_lane(all.type().with_lanes(std::ssize(node.lanes)), pick);
+  const bool is_opaque = all.type().is_vector() && !all.as<Shuffle>();
+  return is_opaque ? dialect_.lane((*this)(all), node.lanes[0]) : (*this)(pick(0));
 }
 
 Code ExpressionWriter::write(const Call& node) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/c/dialect.h"
+#include "support/function_ref.h"
 
 namespace treadle::c {
 
@@ -24,6 +25,7 @@ class ExpressionWriter {
   Code write(const Binary& node);
   Code write(const Shuffle& node);
   Code write(const Call& node);
+  Code lane_by_lane(DataType type, FunctionRef<Expr(int)> lane_at);
   Code wrapped(DataType type, const Code& value);
 
   Dialect& dialect_;

@@ -27,15 +27,14 @@ class KernelWriter {
     written_ = storage_use(body).written;
     used_ = variables_in(body);
 
-    std::vector<std::string> parameters;
+    std::vector<Code> parameters;
     for (const auto& [var, buffer] : kernel.parameters) {
-      parameters.push_back(buffer ? dialect_.parameter(buffer, written_.contains(var), code_.declare(buffer))
-                                  : declaration(var));
+      parameters.push_back(
+          {buffer ? dialect_.parameter(buffer, written_.contains(var), code_.declare(buffer)) : declaration(var)});
     }
     const std::string opening = fmt::format("{} {}(", dialect_.kernel_prefix(*launch), name);
-    const std::string in_one_line = join(parameters);
-    const bool fits = opening.size() + in_one_line.size() + 3 <= kLineWidth;
-    line("{}{}) {{", opening, fits ? in_one_line : "\n    " + join(parameters, ",\n    "));
+    const size_t room = kLineWidth - std::min(kLineWidth, opening.size() + std::size(") {"));
+    line("{}{}) {{", opening, listed(parameters, room));
     ++depth_;
     for (const ThreadIndex& index : launch->indices) {
       if (used_.contains(index.var)) line("{} = {};", declaration(index.var), dialect_.thread_index(index.axis));
@@ -48,9 +47,10 @@ class KernelWriter {
  private:
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    text_.append(2 * std::min(depth_, kDeepestIndent), ' ');
-    text_ += fmt::format(format, std::forward<Args>(args)...);
-    text_ += '\n';
+    for (const char letter : fmt::format(format, std::forward<Args>(args)...) + '\n') {
+      if (text_.ends_with('\n')) text_.append(2 * std::min(depth_, kDeepestIndent), ' ');
+      text_ += letter;
+    }
   }
 
   std::string declaration(const Var& var) {

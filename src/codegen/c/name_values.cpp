@@ -55,10 +55,14 @@ class ValueNamer : public Hoister {
       });
     });
     if (const auto* view = stmt.as<View>(); view && view->buffer->offset) count_uses(view->buffer->offset);
-    return Hoister::rewrite_statement(stmt);
+    const size_t outer_names = named_.size();
+    Stmt result = Hoister::rewrite_statement(stmt);
+    for (; named_.size() > outer_names; named_.pop_back()) names_.erase(named_.back());
+    return result;
   }
 
   Expr rewrite(const Expr& expr) override {
+    if (const auto known = names_.find(expr); known != names_.end()) return known->second;
     const Usage usage = usages_[expr];
     const auto shorten = [&] {
       const Expr value = rewrite_operands(expr);
@@ -66,12 +70,16 @@ class ValueNamer : public Hoister {
       const bool is_repeated = usage.count > 1 && (size > kLargestRepeated || value.effect() != Effect::none);
       if (!can_be_named(expr) || !(is_repeated || size > kLargestUnnamed)) return std::vector{value};
       const auto* load = value.as<Load>();
-      return std::vector<Expr>{hoist(load ? load->buffer->name + "_value" : "t", value)};
+      const Expr name = hoist(load ? load->buffer->name + "_value" : "t", value);
+      if (usage.is_speculatable) names_.emplace(named_.emplace_back(expr), name);
+      return std::vector{name};
     };
     return once(expr, usage.is_speculatable, shorten).front();
   }
 
   Usages usages_;
+  std::unordered_map<Expr, Expr, ByValue, ByValue> names_;  // pure values, whose names serve inner statements too
+  std::vector<Expr> named_;                                 // the keys of `names_`, outermost first
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ using c::cast_to;
 using c::Code;
 
 constexpr int kAllocationAlignment = 16;
+constexpr size_t kLongestLaneList = 60;
 
 constexpr std::string_view kBuiltIns =
     "threadIdx blockIdx blockDim gridDim warpSize printf min max fabs fabsf rint rintf STD NOMINMAX THROWBADALLOC "
@@ -73,7 +74,7 @@ class CudaDialect final : public c::Dialect {
   Code literal(const FloatImm& number) override {
     const auto [type, value] = number;
     if (type.bits == 16 || !std::isfinite(value)) {
-      const std::string bits = fmt::format("{:#x}u /* {} */", float_to_bits(type, value), value);
+      const std::string bits = fmt::format("{:#x} /* {} */", float_to_bits(type, value), value);
       return reinterpret(type, uint_type(type.bits), {bits});
     }
     return c::number(type.bits == 32 ? float_digits(static_cast<float>(value)) + "f" : float_digits(value));
@@ -141,7 +142,7 @@ class CudaDialect final : public c::Dialect {
 
   Code vector(DataType type, const std::vector<Code>& lanes) override {
     ensure(type.bits >= 32, "narrow lanes have been packed into words");
-    return {fmt::format("{}{{{}}}", type_name(type), join(lanes))};
+    return {fmt::format("{}{{{}}}", type_name(type), c::listed(lanes, kLongestLaneList))};
   }
 
   Code lane(const Code& vector, int position) override {
