@@ -1,0 +1,43 @@
+"""Runs many elementwise expressions as one kernel, so that a test of them all costs one compile."""
+
+import ml_dtypes
+import numpy as np
+
+from treadle import te
+
+INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+
+def array(values, dtype):
+    return np.array(values, ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def evaluate(run, target, expressions, *inputs):
+    """`expressions(a, b, ...)` gives a dict of expressions over one element of each input. Returns a dict of arrays."""
+    shape = inputs[0].shape
+    sources = [te.placeholder(shape, x.dtype.name, name) for x, name in zip(inputs, "ABCDEFGHIJKLMNOP", strict=False)]
+    names = []
+
+    def element(*i):
+        values = expressions(*(source[i] for source in sources))
+        names.extend(values)
+        return list(values.values())
+
+    results = te.compute(shape, element, "out")
+    results = results if len(names) > 1 else [results]
+    outputs = [array(np.full(shape, 77), result.dtype) for result in results]
+    run(te.create_prim_func([*sources, *results]), target, *inputs, *outputs)
+    return dict(zip(names, outputs, strict=True))
+
+
+def assert_same(actual, expected):
+    """Equal in type and value, the sign of zero included. Any NaN equals any other."""
+    assert actual.keys() == expected.keys()
+    for name, values in actual.items():
+        wanted = expected[name]
+        assert values.dtype == wanted.dtype, name
+        if values.dtype.name in FLOATS:
+            values, wanted = values.astype("float64"), wanted.astype("float64")
+            np.testing.assert_array_equal(np.signbit(values[wanted == 0]), np.signbit(wanted[wanted == 0]), name)
+        np.testing.assert_array_equal(values, wanted, name)
