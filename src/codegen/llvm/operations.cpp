@@ -216,7 +216,8 @@ Value* emit_cast(Builder& builder, DataType type, DataType to, Value* value) {
   if ((type.is_float() && type.bits == 16) || (to.is_float() && to.bits == 16)) {
     llvm::Type* const halves = result->getWithNewType(builder.getHalfTy());
     if (type.element() == kFloat16 && to.element() == kFloat32) {
-      return builder.CreateFPExt(builder.CreateBitCast(value, halves), result);
+      // The fence keeps LLVM from narrowing the arithmetic again: its float16 `minimum` of NaN and -0 is -0.
+      return builder.CreateArithmeticFence(builder.CreateFPExt(builder.CreateBitCast(value, halves), result), result);
     }
     ensure(type.element() == kFloat32 && to.element() == kFloat16, "only the machine's own narrow casts are left");
     return builder.CreateBitCast(builder.CreateFPTrunc(value, halves), result);
