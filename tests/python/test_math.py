@@ -10,7 +10,7 @@ import pytest
 from treadle.script import tirx as T
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numerics.md"
-COLUMNS = {"llvm": "CPU"}
+COLUMNS = {"llvm": "CPU", "cuda": "CUDA"}
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 LANES = 8
 
@@ -80,7 +80,7 @@ def samples(dtype, seed):
     return np.concatenate([anything[~np.isnan(anything)], *ranges], dtype=dtype)
 
 
-def in_lanes_and_alone(function, arity, dtype):
+def in_lanes_and_alone(function, arity, dtype, target="llvm"):
     """Computes `function` twice: in vectors, and one element at a time."""
 
     @T.prim_func
@@ -90,7 +90,7 @@ def in_lanes_and_alone(function, arity, dtype):
         Y = T.match_buffer(y, (n, LANES), dtype)
         InLanes = T.match_buffer(in_lanes, (n, LANES), dtype)
         Alone = T.match_buffer(alone, (n, LANES), dtype)
-        for i in range(n):
+        for i in T.thread_binding(n, "blockIdx.x") if target == "cuda" else T.serial(n):
             for j in T.vectorized(LANES):
                 InLanes[i, j] = function(*(X[i, j], Y[i, j])[:arity])
             for j in range(LANES):
@@ -104,7 +104,7 @@ def compute(run, target, name, arity, dtype):
     pairs = np.meshgrid(special_values(dtype), special_values(dtype))
     x, y = (np.resize(np.concatenate([pairs[seed].ravel(), samples(dtype, seed)]), (2200, LANES)) for seed in range(2))
     in_lanes, alone = np.full((2, *x.shape), 7, dtype)
-    run(in_lanes_and_alone(getattr(T, name), arity, dtype), target, x, y, in_lanes, alone)
+    run(in_lanes_and_alone(getattr(T, name), arity, dtype, target), target, x, y, in_lanes, alone)
     np.testing.assert_array_equal(in_lanes, alone)
     return (x, y)[:arity], in_lanes
 
