@@ -115,12 +115,12 @@ def test_an_offset_beyond_32_bits_does_not_wrap(run, target, is_symbolic):
 
 def test_a_temporary_of_four_gibibytes_does_not_wrap_to_nothing(run, target):
     @T.prim_func
-    def corners(I: T.Buffer((2,), "int32"), B: T.Buffer((2,), "float32")):
+    def corners(at: T.Buffer((2,), "int32"), B: T.Buffer((2,), "float32")):
         big = T.alloc_buffer((32768, 32768), "float32")
         for i in range(2):
-            big[I[i], I[i]] = T.float32(i + 1)
+            big[at[i], at[i]] = T.float32(i + 1)
         for i in range(2):
-            B[i] = big[I[1 - i], I[1 - i]]
+            B[i] = big[at[1 - i], at[1 - i]]
 
     b = np.zeros(2, "float32")
     run(corners, target, array([0, 32767], "int32"), b)
