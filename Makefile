@@ -10,6 +10,10 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/dev
 export PATH := $(BIN):$(PATH)
+# CMake and scikit-build-core call one compiler by different names, which ccache takes for two compilers.
+ifeq ($(origin CXX),default)
+export CXX := c++
+endif
 
 BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libfmt-dev \
                   nlohmann-json3-dev libgtest-dev python3-dev python3-venv
