@@ -56,6 +56,14 @@ class Placer {
     return std::ranges::any_of(outer_loops(), [](const LoopRange& loop) { return loop.axis.has_value(); });
   }
 
+  /// A schedule may have allowed such a loop only because each iteration gets its own copy of the buffer.
+  bool is_under_concurrent_loop() const {
+    return std::ranges::any_of(first_.path, [](const Stmt* step) {
+      const auto* loop = step->as<For>();
+      return loop && (loop->kind == LoopKind::parallel || loop->kind == LoopKind::thread);
+    });
+  }
+
   void step_into(size_t depth) {
     if (first_.path[depth]->as<For>()) ++outer_count_;
     if (const auto* launch = first_.path[depth]->as<Launch>()) outer_count_ += launch->indices.size();
@@ -82,7 +90,7 @@ class Placer {
   /// Whether an iteration of the next loop inward may read what another one wrote.
   bool carries_value(const Var& var) {
     const auto writes = static_cast<size_t>(std::ranges::count_if(accesses_, &Access::is_write));
-    if (writes * (accesses_.size() - writes) > kMaxPairs) return true;
+    if (writes * (accesses_.size() - writes) > kMaxPairs && !is_under_concurrent_loop()) return true;
     for (const Access* read : accesses_) {
       if (read->is_write) continue;
       const auto stays_apart = [&](const Access* write) {
@@ -99,7 +107,11 @@ class Placer {
 
   bool is_fed_inside(const Access& read) {
     const auto [known, is_new] = feeding_depths_.try_emplace(&read, 0);
-    if (is_new) known->second = feeding_depth(read, accesses_, free_variables(read, read.loops.size()), analyzer_);
+    if (!is_new) return known->second > outer_count_;
+    known->second = feeding_depth(read, accesses_, {}, analyzer_);
+    if (const VarSet threads = free_variables(read, read.loops.size()); !threads.empty()) {
+      known->second = std::max(known->second, feeding_depth(read, accesses_, threads, analyzer_));
+    }
     return known->second > outer_count_;
   }
 

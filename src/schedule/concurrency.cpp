@@ -106,7 +106,8 @@ class RaceFinder {
 
   const AccessList& all_accesses_to(const Var& storage) {
     if (everywhere_.empty()) {
-      everywhere_ = accesses_in(path_.front(), analyzer_);
+      lowered_ = path_to_loop(separate_inits(path_.front()), loop_.var);
+      everywhere_ = accesses_in(lowered_.front(), analyzer_);
       lists_ = by_storage(everywhere_);
     }
     return lists_[storage];
@@ -127,7 +128,7 @@ class RaceFinder {
     const auto depth =
         static_cast<size_t>(std::ranges::count_if(path_, [](const Stmt& s) { return s.as<For>() != nullptr; }));
     return std::ranges::all_of(accesses, [&](const Access* access) {
-      if (access->buffer != first.buffer || !access->is_inside(stmt_)) return false;
+      if (access->buffer != first.buffer || !access->is_inside(lowered_.back())) return false;
       return access->is_write || feeding_depth(*access, accesses, {}, analyzer_) >= depth;
     });
   }
@@ -138,7 +139,7 @@ class RaceFinder {
       if (!access->is_write) return true;
       if (storage_use(*access->path.back()).read.contains(storage)) return false;
       const auto is_alone = [&](const Stmt* step) { return storage_use(*step).written == VarSet{storage}; };
-      const auto nest = std::ranges::find_if(access->path.begin() + static_cast<ptrdiff_t>(path_.size()),
+      const auto nest = std::ranges::find_if(access->path.begin() + static_cast<ptrdiff_t>(lowered_.size()),
                                              access->path.end(), is_alone);
       return nest != access->path.end() && !variables_in(**nest).contains(loop_.var) &&
              std::ranges::none_of(access->indices, [&](const Expr& index) { return !index || uses(index, loop_.var); });
@@ -149,6 +150,7 @@ class RaceFinder {
   const Stmt& stmt_;
   const For& loop_;
   Analyzer analyzer_;
+  Path lowered_;  // to the loop, once inits are where lowering puts them
   std::vector<Access> everywhere_;
   VarMap<AccessList> lists_;
   VarSet harmless_;

@@ -15,13 +15,21 @@ bool share_a_while(const Access& a, const Access& b) {
 }  // namespace
 
 Dataflow::Dataflow(const Function& function, std::string step)
-    : body_(function.body),
-      step_(std::move(step)),
-      analyzer_(function, Arithmetic::indices),
-      accesses_(accesses_in(body_, analyzer_)),
-      lists_(by_storage(accesses_)) {}
+    : body_(function.body), step_(std::move(step)), analyzer_(function, Arithmetic::indices) {}
 
-AccessList Dataflow::inside(const Stmt& stmt) const {
+void Dataflow::collect() {
+  if (!accesses_.empty()) return;
+  accesses_ = accesses_in(body_, analyzer_);
+  lists_ = by_storage(accesses_);
+}
+
+const AccessList& Dataflow::to(const Var& storage) {
+  collect();
+  return lists_[storage];
+}
+
+AccessList Dataflow::inside(const Stmt& stmt) {
+  collect();
   AccessList found;
   for (const Access& access : accesses_) {
     const auto step = std::ranges::find_if(access.path, [&](const Stmt* s) { return s->same_as(stmt); });

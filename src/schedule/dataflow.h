@@ -11,7 +11,11 @@ class Dataflow {
   /// `step` says what is being tried, for refusals: "inline block `B`".
   Dataflow(const Function& function, std::string step);
 
-  Analyzer& analyzer() { return analyzer_; }
+  /// Knows every loop of the function.
+  Analyzer& analyzer() {
+    collect();
+    return analyzer_;
+  }
   const std::string& step() const { return step_; }
 
   template <class... Args>
@@ -20,10 +24,9 @@ class Dataflow {
   }
 
   /// All of these are in program order, which is also the order of their addresses.
-  const AccessList& to(const Var& storage) { return lists_[storage]; }
+  const AccessList& to(const Var& storage);
   /// Storage that `stmt` itself allocates is left out.
-  AccessList inside(const Stmt& stmt) const;
-  AccessList all() const { return all_of(accesses_); }
+  AccessList inside(const Stmt& stmt);
 
   /// The reads, outside `block`, of what it writes. Refuses unless that is a temporary which nothing else writes, and
   /// which is read only by plain loads after the block.
@@ -33,6 +36,9 @@ class Dataflow {
   void require_stable_inputs(const Stmt& block, const AccessList& readers);
 
  private:
+  /// Waits for the first question, since many steps are refused without one.
+  void collect();
+
   Stmt body_;
   std::string step_;
   Analyzer analyzer_;

@@ -196,7 +196,8 @@ std::vector<LoopRef> Schedule::split(const LoopRef& ref, std::vector<Expr> facto
   if (!analyzer.can_prove_equal(total, loop.extent)) nest = restricted(nest, lt(position, loop.extent));
   const SiteScope here(path.back().site());
   for (size_t i = factors.size(); i-- > 0;) nest = For{.var = parts[i].var, .extent = factors[i], .body = nest};
-  commit(ref.function, with_new_loops(function_of(ref), path, nest, preserve_unit_iters));
+  commit_checked(ref.function, with_new_loops(function_of(ref), path, nest, preserve_unit_iters),
+                 fmt::format("split loop `{}`", loop.var));
   return parts;
 }
 
@@ -234,7 +235,8 @@ LoopRef Schedule::fuse(const std::vector<LoopRef>& refs, bool preserve_unit_iter
   const Var fused(name + "fused", extent.type());
   const SiteScope here(path.back().site());
   const Stmt nest = For{.var = fused, .extent = extent, .body = substitute(body, digits_of(fused, vars, extents))};
-  commit(refs.front().function, with_new_loops(function_of(refs.front()), path, nest, preserve_unit_iters));
+  commit_checked(refs.front().function, with_new_loops(function_of(refs.front()), path, nest, preserve_unit_iters),
+                 "fuse these loops");
   return {refs.front().function, fused};
 }
 

@@ -423,3 +423,27 @@ def test_random_steps_are_refused_or_keep_the_result(seed, check_blur, check_mat
         with contextlib.suppress(td.ScheduleError):
             random_step(sch, rng)
     check_blur(sch) if seed % 2 else check_matmul(sch, 5, 7, 6)
+
+
+def test_each_parallel_iteration_may_recompute_a_reduction(run):
+    @T.prim_func
+    def main(A: T.Buffer((9, 5), "float32"), C: T.Buffer((8,), "float32")):
+        B = T.sblock_alloc_buffer((9,), "float32")
+        for i, k in T.grid(9, 5):
+            with T.sblock("B"):
+                vi, vk = T.axis.remap("SR", [i, k])
+                with T.init():
+                    B[vi] = 0.0
+                B[vi] = B[vi] + A[vi, vk]
+        for i in range(8):
+            with T.sblock("C"):
+                v = T.axis.spatial(8, i)
+                C[v] = B[v + 1] - B[v]
+
+    sch = td.Schedule(main)
+    (loop,) = sch.get_loops("C")
+    sch.compute_at("B", loop)
+    sch.parallel(loop)
+    a, c = values(9, 5), values(8)
+    run(sch, "llvm", a, c)
+    np.testing.assert_array_equal(c, np.diff(a.sum(1)))
