@@ -144,8 +144,8 @@ def _combine_values(fcombine: Callable[[Any, Any], object], name: str, *values: 
 
 sum = comm_reducer(_operators.add, lambda dtype: 0, "sum")
 prod = comm_reducer(_operators.multiply, lambda dtype: 1, "prod")
-min = comm_reducer(_operators.min, _core.max_value, "min")  # type: ignore[assignment]
-max = comm_reducer(_operators.max, _core.min_value, "max")  # type: ignore[assignment]
+min = comm_reducer(_operators.min, _core.max_value, "min")
+max = comm_reducer(_operators.max, _core.min_value, "max")
 
 
 def create_prim_func(arguments: Iterable[Tensor | Var]) -> PrimFunc:

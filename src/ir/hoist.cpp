@@ -7,6 +7,23 @@
 #include "support/stack.h"
 
 namespace treadle {
+namespace {
+
+/// A read that nested selects share in other ways is repeated on each side, which can double the work at every level.
+constexpr int kMostSides = 4 * kMaxExprDepth;
+
+/// Calls `enter` on the parts of `expr` that read memory whenever it is evaluated. It says whether to look inside.
+void for_each_certain_read(const Expr& expr, FunctionRef<bool(const Expr&)> enter) {
+  if (expr.effect() != Effect::reads || !enter(expr)) return;
+  const auto descend = [&](const Expr& operand) { with_stack_room([&] { for_each_certain_read(operand, enter); }); };
+  if (const auto* choice = expr.as<Select>(); choice && choice->is_lazy) {
+    descend(choice->condition);
+  } else {
+    for_each_operand(expr, descend);
+  }
+}
+
+}  // namespace
 
 Var Hoister::let(std::string name, const Expr& value, const Expr& guard) {
   const Var var(std::move(name), value.type());
@@ -34,10 +51,26 @@ Var Hoister::hoist(std::string name, const Expr& value) {
 }
 
 void Hoister::on_side(Expr& condition, bool outcome, FunctionRef<void()> work) {
+  if (++current_.sides_entered > kMostSides) {
+    throw ProgramError("too many nested `if_then_else` share their loads")
+        .help("store the shared values in variables first");
+  }
   current_.sides.push_back({&condition, outcome});
   work();
   for (const Expr& key : current_.sides.back().computed) current_.results.erase(key);
   current_.sides.pop_back();
+}
+
+void Hoister::rewrite_shared_reads(const Select& choice) {
+  std::unordered_set<Expr, ByValue, ByValue> in_then;
+  std::unordered_set<Expr, ByValue, ByValue> in_otherwise;
+  for_each_certain_read(
+      choice.then, [&](const Expr& read) { return !current_.results.contains(read) && in_then.insert(read).second; });
+  if (in_then.empty()) return;
+  for_each_certain_read(choice.otherwise, [&](const Expr& read) {
+    if (in_then.contains(read)) rewrite_apart(read);
+    return !current_.results.contains(read) && in_otherwise.insert(read).second;
+  });
 }
 
 Expr Hoister::rewrite_operands(const Expr& expr) {
@@ -45,6 +78,7 @@ Expr Hoister::rewrite_operands(const Expr& expr) {
   if (!choice || !choice->is_lazy) return rewrite_children(expr);
   Select result = *choice;
   result.condition = (*this)(choice->condition);
+  rewrite_shared_reads(*choice);
   on_side(result.condition, true, [&] { result.then = rewrite_apart(choice->then); });
   on_side(result.condition, false, [&] { result.otherwise = rewrite_apart(choice->otherwise); });
   return result;

@@ -21,6 +21,8 @@ class Hoister : public Rewriter {
   /// Calls `work` to rewrite the side of a lazy select that is taken if `condition` is `outcome`. The condition has
   /// been rewritten, and is itself hoisted if `work` needs it. Use `rewrite_apart` in there.
   void on_side(Expr& condition, bool outcome, FunctionRef<void()> work);
+  /// Rewrites ahead of a lazy select the reads that both of its sides make, so that `once` serves both with one result.
+  void rewrite_shared_reads(const Select& choice);
   /// As `rewrite_children`, minding the sides of a lazy select.
   Expr rewrite_operands(const Expr& expr);
 
@@ -49,6 +51,7 @@ class Hoister : public Rewriter {
   struct Statement {
     std::vector<std::pair<Var, Expr>> lets;
     std::vector<Side> sides;
+    int sides_entered = 0;
     std::unordered_map<Expr, std::vector<Expr>, ByValue, ByValue> results;
   };
 

@@ -207,6 +207,7 @@ class LanePacker : public Hoister {
         return on(outcome, [&] { return unpack(*load); });
       }
     }
+    if (guards_sides) rewrite_shared_reads(choice);
     const Lanes then = on(true, [&] { return lanes_of(choice.then); });
     const Lanes otherwise = on(false, [&] { return lanes_of(choice.otherwise); });
     return each_lane(choice.then.type().lanes, [&](int lane) {

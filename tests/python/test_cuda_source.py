@@ -99,6 +99,22 @@ def test_a_shared_load_stays_under_the_condition_that_guards_it(run):
     assert b.tolist() == [25, -1, 4, 9, -1, 16]
 
 
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_a_load_that_both_sides_of_many_nested_choices_use_is_made_once(run, lanes):
+    def steps(x, signs, choose):
+        for k in range(40):
+            x = choose(signs[k] > 0, x - k, x + 1)
+        return x
+
+    A, S = te.placeholder((3, lanes), name="A"), te.placeholder((40,), name="S")
+    function = one_thread_each(A, S, te.compute(A.shape, lambda *i: steps(A[i], S, te.if_then_else), "B"))
+    assert len(re.findall(r"\bA\[", source_of(function))) == 1
+    a, b = np.arange(3 * lanes, dtype="float32").reshape(3, lanes), np.zeros((3, lanes), "float32")
+    signs = np.random.default_rng(0).standard_normal(40, "float32")
+    run(function, "cuda", a, signs, b)
+    np.testing.assert_array_equal(b, steps(a, signs, np.where))
+
+
 def wide_accesses(source, name):
     """The type of each wide access to a buffer."""
     return re.findall(rf"\*\((?:const )?([\w ]+)\*\)&{name}\[", source)
