@@ -46,7 +46,7 @@ void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
       .def_prop_ro("value_index", &te::Tensor::index)
       .def(
           "__call__", [](const te::Tensor& self, const nb::args& indices) { return self(to_exprs(indices)); },
-          kAtCaller)
+          nb::sig("def __call__(self, *indices: object) -> Expr"), kAtCaller)
       .def(
           "__getitem__", [](const te::Tensor& self, nb::handle indices) { return subscript({self}, indices); }, getitem,
           kAtCaller)
