@@ -6,7 +6,8 @@ print(trial.time_compiled(executable) / trial.time_floor())
 """
 
 from treadle._bench.machines import open_machine
-from treadle._bench.trial import Trial, WrongResult
+from treadle._bench.method import WrongResult
+from treadle._bench.trial import Trial
 from treadle._bench.workloads import WORKLOADS, Workload, find_workload
 
 __all__ = ["WORKLOADS", "Trial", "Workload", "WrongResult", "find_workload", "open_machine"]

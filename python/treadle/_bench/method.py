@@ -1,4 +1,4 @@
-"""How a time is taken. Nothing is imported from treadle, so that peers in other processes are timed the same way."""
+"""How a result is checked and timed. It imports none of treadle, so that peers in other processes can use it."""
 
 import math
 import statistics
@@ -15,6 +15,25 @@ _Result = TypeVar("_Result")
 
 _SAMPLES = 11
 _PATIENCE_SECONDS = 3
+
+
+class WrongResult(Exception):
+    pass
+
+
+def check_result(result: Any, expected: Any, tolerance: float) -> None:
+    """For NumPy arrays or PyTorch tensors. The tolerance is a share of the element's size plus the mean size."""
+    if tuple(result.shape) != tuple(expected.shape):
+        raise WrongResult(f"the result has shape {tuple(result.shape)}, not {tuple(expected.shape)}")
+    if tolerance:
+        size = abs(expected)
+        is_right = abs(result - expected) <= tolerance * (size + size.mean())
+    else:
+        is_right = result == expected
+    if not is_right.all():
+        wrong = ~is_right
+        got, wanted = float(result[wrong][0]), float(expected[wrong][0])
+        raise WrongResult(f"{int(wrong.sum())} elements are wrong; the first is {got}, not {wanted}")
 
 
 def set_count(bytes_in_set: int) -> int:

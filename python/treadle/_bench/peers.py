@@ -28,8 +28,13 @@ def run_script(name: str, request: object, python: str = sys.executable) -> dict
 
 def time_tvm(workload: Workload, python: str, target: str, runs: bool) -> dict[str, float]:
     """With `runs`, the seconds to "run" on the CPU; without, those to "compile"."""
-    request = {"program": workload.program.__name__, "dtype": workload.dtype, "sizes": workload.sizes}
-    return run_script("tvm_peer.py", {**request, "values": workload.values, "target": target, "runs": runs}, python)
+    request: dict[str, object] = {
+        "program": workload.program.__name__,
+        "dtype": workload.dtype,
+        "sizes": workload.sizes,
+    }
+    request |= {"values": workload.values, "tolerance": workload.tolerance}
+    return run_script("tvm_peer.py", {**request, "target": target, "runs": runs}, python)
 
 
 def _time_library(trial: Trial, xp: Any, sets: Sets) -> float:

@@ -8,12 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from treadle._bench.machines import Array, Machine
-from treadle._bench.method import set_count
+from treadle._bench.method import check_result, set_count
 from treadle._bench.workloads import TensorSpec, Workload
-
-
-class WrongResult(Exception):
-    pass
 
 
 class Trial:
@@ -49,18 +45,7 @@ class Trial:
 
     def check(self, result: Array) -> None:
         """Raises WrongResult unless this is the answer for the first set."""
-        expected, tolerance = self._expected, self.workload.tolerance
-        if tuple(result.shape) != tuple(expected.shape):
-            raise WrongResult(f"the result has shape {tuple(result.shape)}, not {tuple(expected.shape)}")
-        if tolerance:
-            size = abs(expected)
-            is_right = abs(result - expected) <= tolerance * (size + size.mean())
-        else:
-            is_right = result == expected
-        if not is_right.all():
-            wrong = ~is_right
-            got, wanted = float(result[wrong][0]), float(expected[wrong][0])
-            raise WrongResult(f"{int(wrong.sum())} elements are wrong; the first is {got}, not {wanted}")
+        check_result(result, self._expected, self.workload.tolerance)
 
     @functools.cached_property
     def _expected(self) -> Array:

@@ -7,11 +7,13 @@ import sys
 import types
 from typing import Any
 
+import numpy as np
 import tvm
 
 # This folder is on the path, as the script's own. Its package cannot be imported here.
 method = importlib.import_module("method")
 programs = importlib.import_module("programs")
+references = importlib.import_module("references")
 
 
 def build_tensors(request: dict[str, Any]) -> Any:
@@ -59,7 +61,12 @@ def time_program(request: dict[str, Any]) -> float:
     ]
     count = method.set_count(sum(array.nbytes for array in arrays))
     sets = [[tvm.runtime.tensor(array) for array in arrays] for _ in range(count)]
-    return float(method.time_on_cpu(compile_program(request), sets))
+    function = compile_program(request)
+    function(*sets[0])
+    inputs = [array.view("int32") if array.dtype == "uint32" else array for array in arrays[:-1]]
+    expected = getattr(references, request["program"])(np, *inputs)
+    method.check_result(sets[0][-1].numpy(), expected, request["tolerance"])
+    return float(method.time_on_cpu(function, sets))
 
 
 def main(request: dict[str, Any]) -> dict[str, float]:
