@@ -62,7 +62,7 @@ const Names& names_of(const StmtNode* /*variant*/, size_t index) {
       {"View", "buffer", "body"},
       {"Block", "name", "iterators", "predicate", "allocations", "matches", "reads", "writes", "alignments",
        "attributes", "init", "body"},
-      {"Launch", "indices", "needs_barriers", "body"},
+      {"Launch", "indices", "body"},
   }};
   return kNames.at(index);
 }

@@ -201,6 +201,11 @@ Expr NormalForms::simplify_operands(const Expr& expr) {
     if (node->op == BinaryOp::logical_or && identical(node->a, node->b)) return node->a;
     if (node->op == BinaryOp::logical_and && identical(node->a, node->b)) return node->a;
   }
+  if (const auto* node = result.as<Call>(); node && node->intrinsic == Intrinsic::pow) {
+    // A square is rounded once either way.
+    const auto* exponent = unbroadcast(node->operands[1]).as<FloatImm>();
+    if (exponent && exponent->value == 2) return node->operands[0] * node->operands[0];
+  }
   if (const auto* node = result.as<Select>(); node && identical(node->then, node->otherwise)) return node->then;
   if (const auto* node = result.as<Ramp>(); node && is_constant(node->stride, 0))
     return Broadcast{node->base, node->lanes};

@@ -3,7 +3,8 @@
 //   for i in range(50000):                      for i in range(int64(50000)):
 //     B[i * 50000] = i * 1103515245      =>       B[i * int64(50000)] = int32(i) * 1103515245
 //
-// Indices, extents and layouts are always widened, and stored values never. A comparison or a named value could be
+// Indices, extents and layouts are always widened, and stored values only if
+// they cannot wrap. A comparison or a named value could be
 // either, so it is widened if it is made of loop variables and sizes and stays near the range of an int32.
 // Needs: no blocks.
 
@@ -35,6 +36,7 @@ class IndexWidener : public Rewriter {
     Expr value;
     bool is_index = false;    ///< made of loop variables and sizes alone
     bool is_faithful = true;  ///< equal to the original modulo 2**32, were that meant to wrap
+    bool is_exact = true;     ///< equal to the original, which cannot wrap
   };
 
   Expr rewrite(const Expr& expr) override {
@@ -50,6 +52,11 @@ class IndexWidener : public Rewriter {
       };
       const bool has_index = (is_modest(a) && !as_int(a.value)) || (is_modest(b) && !as_int(b.value));
       if (has_index) return Binary{node->op, side(a, node->a), side(b, node->b)};
+    }
+    if (expr.as<Binary>() && expr.type() == kInt32 && expr.effect() == Effect::none &&
+        expr.as<Binary>()->op <= BinaryOp::max) {
+      // A value that cannot wrap may share the normal form of the indices.
+      if (const Widened wide = widen(expr); wide.is_index && wide.is_exact) return cast(kInt32, wide.value);
     }
     return rewrite_children(expr);
   }
@@ -76,6 +83,7 @@ class IndexWidener : public Rewriter {
           if (let.var.type() != kInt32 || !wide.is_index || !wide.is_faithful) return rewrite_children(stmt);
           const Var var = widen_variable(let.var);
           typical_.bind_value(var, wide.value);
+          actual_.bind_value(var, wide.value);
           return Let{var, wide.value, (*this)(let.body)};
         },
         [&](const auto&) { return rewrite_children(stmt); });
@@ -98,8 +106,10 @@ class IndexWidener : public Rewriter {
   }
 
   void widen_range(Var& var, Expr& extent) {
+    const Expr as_written = (*this)(extent);
     extent = widen(extent).value;
     var = widen_variable(var);
+    actual_.bind_range(var, as_written);
     typical_.bind_range(var, extent);
   }
 
@@ -121,7 +131,9 @@ class IndexWidener : public Rewriter {
   Widened widen_node(const Expr& expr) {
     const DataType wide_type = kInt64.with_lanes(expr.type().lanes);
     if (!expr.type().is_integer()) return {};
-    if (const auto known = wide_vars_.find(Var::from(expr)); known != wide_vars_.end()) return {known->second, true};
+    if (const auto known = wide_vars_.find(Var::from(expr)); known != wide_vars_.end()) {
+      return {.value = known->second, .is_index = true, .is_exact = actual_.bounds(known->second).fits(kInt32)};
+    }
     if (expr.as<IntImm>()) return {cast(kInt64, expr), true};
 
     const auto* node = expr.as<Binary>();
@@ -135,14 +147,17 @@ class IndexWidener : public Rewriter {
     result.value = map_operands(expr, [&](const Expr& operand) {
       const Widened wide = widen(operand);
       result.is_index &= wide.is_index;
+      result.is_exact &= wide.is_exact;
       result.is_faithful &= sees_high_bits ? is_modest(wide) : wide.is_faithful;
       return wide.value;
     });
+    result.is_exact = result.is_exact && result.is_index && actual_.bounds(result.value).fits(kInt32);
     return result;
   }
 
   VarMap<Expr> wide_vars_;
   std::unordered_map<Expr, Widened, ByStructure, ByStructure> widened_;
+  Analyzer actual_;
   Analyzer typical_;  // takes every size to be small
 };
 

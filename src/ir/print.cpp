@@ -368,7 +368,7 @@ class Printer : public ExprPrinter {
   }
 
   void write(const Launch& launch) {
-    line("with T.kernel({}):", launch.needs_barriers ? "needs_barriers=True" : "");
+    line("with T.kernel():");
     suite([&] {
       const auto threads = std::ranges::find_if_not(launch.indices, is_block_axis, &ThreadIndex::axis);
       write_ids("cta_id", ThreadAxis::block_x, {launch.indices.begin(), threads});

@@ -227,12 +227,11 @@ struct ThreadIndex {
 };
 
 /// A GPU kernel: every thread runs all of `body`. Each axis appears at most once, in the order of `ThreadAxis`; one
-/// that is absent has extent 1. `needs_barriers` marks a launch made from bound loops, until lowering inserts them.
+/// that is absent has extent 1. It has the barriers that it needs: lowering adds none.
 struct Launch {
   std::vector<ThreadIndex> indices;
   Stmt body;
-  bool needs_barriers = false;
-  static auto fields(auto& self) { return std::tie(self.indices, self.needs_barriers, self.body); }
+  static auto fields(auto& self) { return std::tie(self.indices, self.body); }
 };
 
 struct Stmt::Data {

@@ -244,10 +244,7 @@ void verify_kernel(const Function& kernel) {
   walk(
       kernel.body, [](const Block&) { broken("a kernel has no block"); },
       [](const View& view) { check_flat(view.buffer, true); },
-      [&](const Launch& launch) {
-        ensure(is_gpu, "a launch is the whole of its kernel");
-        ensure(!launch.needs_barriers, "a kernel has its barriers");
-      },
+      [&](const Launch&) { ensure(is_gpu, "a launch is the whole of its kernel"); },
       [&](const For& loop) {
         ensure(loop.kind != LoopKind::vectorized && loop.kind != LoopKind::thread,
                "a kernel has no vector or thread loop");

@@ -39,7 +39,8 @@ constexpr Step kLowering[] = {
     {"pack_lanes", pack_lanes, kOnlyGpus},
     {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},
     {"simplify", simplify},
-    {"lower_arithmetic", lower_arithmetic},  // last: simplify would undo it
+    {"share_indices", share_indices, kOnlyGpus},  // after simplify has made equal indices look alike
+    {"lower_arithmetic", lower_arithmetic},       // last: simplify would undo it
 };
 
 }  // namespace
@@ -58,7 +59,10 @@ Lowered lower(const Function& function, const Interface& interface, const Target
   const Narrowed narrowed = narrow_indices(current, target, options.expects_small_sizes);
   record("narrow_indices", narrowed.function);
 
-  Lowered lowered = split_host(narrowed.function, interface, target);
+  current = multiply_by_reciprocals(narrowed.function, target);
+  record("multiply_by_reciprocals", current);
+
+  Lowered lowered = split_host(current, interface, target);
   if (narrowed.requirement) {
     lowered.plan.requirement = to_formula(substitute(narrowed.requirement, interface.derived), interface.slots);
     ensure(lowered.plan.requirement.has_value(), "the host can test what narrow indices require");

@@ -25,6 +25,10 @@ Function mask_lazy_selects(const Function& function, const Target& target);
 Function widen_narrow_floats(const Function& function, const Target& target);
 Function pack_lanes(const Function& function, const Target& target);
 Function arrange_kernel_memory(const Function& function, const Target& target);
+Function share_indices(const Function& function, const Target& target);
 Function lower_arithmetic(const Function& function, const Target& target);
+
+// After narrow_indices.h.
+Function multiply_by_reciprocals(const Function& function, const Target& target);
 
 }  // namespace treadle

@@ -9,13 +9,15 @@
 namespace treadle {
 namespace {
 
-/// The bytes of the widest element that is read or written in order, or of the narrowest output.
-int streamed_bytes(const FlatMap& map, Analyzer& analyzer, bool of_loads) {
+/// Enough to hide latency, and few enough that a multiprocessor holds several blocks.
+constexpr int64_t kMostThreads = 256;
+/// How many scalars a thread handles if it cannot use vectors.
+constexpr int64_t kMostRounds = 4;
+
+/// Of the elements that are read or written in order.
+int widest_element(const FlatMap& map, Analyzer& analyzer) {
   int widest = 0;
-  if (!of_loads) {
-    for (const Store& store : map.stores) widest = std::max(widest, store.buffer->type.bytes());
-    return widest;
-  }
+  for (const Store& store : map.stores) widest = std::max(widest, store.buffer->type.bytes());
   for (const Expr& load : loads_of(map)) {
     const Pace pace = pace_of(load.as<Load>()->indices[0], map.axes.back(), analyzer);
     if (pace.is_contiguous() && pace.group == 1) widest = std::max(widest, load.type().bytes());
@@ -25,32 +27,36 @@ int streamed_bytes(const FlatMap& map, Analyzer& analyzer, bool of_loads) {
 
 Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer& analyzer) {
   const Store& output = map.stores[0];
-  const int widest = std::max(streamed_bytes(map, analyzer, false), streamed_bytes(map, analyzer, true));
   const bool writes_vectors = pace_of(output.indices[0], map.axes.back(), analyzer).is_contiguous() &&
-                              output.buffer->alignment >= context.target.vector_bytes && !output.buffer->offset;
-  const int64_t width = context.target.vector_bytes / widest;
+                              output.buffer->alignment >= context.target.vector_bytes;
+  const int64_t width = context.target.vector_bytes / widest_element(map, analyzer);
   const int64_t lanes = context.choose("lanes", writes_vectors ? width : 1);
-  const int64_t rounds = context.choose("rounds", writes_vectors ? 1 : std::min<int64_t>(width, 4));
-
+  const int64_t rounds = context.choose("rounds", writes_vectors ? 1 : std::min(width, kMostRounds));
   const Expr points = analyzer.simplify(point_count(map.axes));
-  const int64_t warp = context.target.warp_size;
-  const int64_t needed = as_int(tiles_of(tiles_of(points, lanes * rounds), warp) * warp).value_or(kMostThreads);
-  const int64_t threads = context.choose(
-      "threads", std::min({std::max<int64_t>(needed, 1), kMostThreads, int64_t{context.target.max_threads_per_block}}));
+  const int64_t threads = choose_threads(tiles_of(points, lanes * rounds), context);
 
-  const Var block("block", kInt64);
-  const Var thread("thread", kInt64);
+  const Axis block{Var("block", kInt64), tiles_of(points, rounds * threads * lanes)};
+  const Axis thread{Var("thread", kInt64), int64(threads)};
   const Var round("round", kInt64);
   const Var lane("lane", kInt64);
-  const Expr position = ((block * rounds + round) * threads + thread) * lanes + lane;
-  Stmt body = If{lt(position, points), stores_at(map, point_at(map.axes, position))};
-  body = For{lane, int64(lanes), body, LoopKind::vectorized};
-  body = For{round, int64(rounds), body, LoopKind::unrolled};
-  body = For{thread, int64(threads), body, LoopKind::thread, ThreadAxis::thread_x};
-  return For{block, tiles_of(points, rounds * threads * lanes), body, LoopKind::thread, ThreadAxis::block_x};
+  const Expr position = ((block.var * rounds + round) * threads + thread.var) * lanes + lane;
+  const Stmt point = If{lt(position, points), stores_at(map, point_at(map.axes, position))};
+  return on_gpu(block, thread,
+                For{round, int64(rounds), For{lane, int64(lanes), point, LoopKind::vectorized}, LoopKind::unrolled});
 }
 
 }  // namespace
+
+int64_t choose_threads(const Expr& wanted, const RuleContext& context) {
+  const Target& target = context.target;
+  const int64_t whole_warps = as_int(tiles_of(wanted, target.warp_size) * target.warp_size).value_or(kMostThreads);
+  return context.choose("threads", std::min({whole_warps, kMostThreads, int64_t{target.max_threads_per_block}}));
+}
+
+Stmt on_gpu(const Axis& block, const Axis& thread, const Stmt& body) {
+  return For{block.var, block.extent, For{thread.var, thread.extent, body, LoopKind::thread, ThreadAxis::thread_x},
+             LoopKind::thread, ThreadAxis::block_x};
+}
 
 Stmt schedule_gpu_map(const FlatMap& map, const RuleContext& context, Analyzer& analyzer) {
   if (is_constant(analyzer.simplify(point_count(map.axes)), 0)) return no_op();

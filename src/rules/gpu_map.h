@@ -4,8 +4,11 @@
 
 namespace treadle {
 
-/// Enough to hide latency, and few enough that a multiprocessor holds several blocks.
-inline constexpr int64_t kMostThreads = 256;
+/// The threads of a block, when there is work for `wanted` of them.
+int64_t choose_threads(const Expr& wanted, const RuleContext& context);
+
+/// `body` in a kernel with these blocks and threads.
+Stmt on_gpu(const Axis& block, const Axis& thread, const Stmt& body);
 
 /// Nothing unless some load runs across the output.
 Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer& analyzer);

@@ -1,9 +1,6 @@
 // A map whose loads run along one axis (`across`) while its output runs along another (`along`). It is cut into tiles.
-// Each such load is fetched for the whole tile in its own order, still packed if it is packed, and the user's
-// expression then reads the copy.
-//
-// A tile is a thread's, and is held in registers, if both sides can use whole vectors. Otherwise it is a block's, in
-// shared memory.
+// A block fetches each such load for its whole tile, in the load's own order and still packed if it is packed. The
+// user's expression then reads the copy in shared memory, so a decoder moves words and decodes after the transpose.
 
 #include <bit>
 #include <numeric>
@@ -19,13 +16,15 @@ namespace {
 /// Below this many bytes along the output, a warp's loads already fall into a few runs.
 constexpr int64_t kShortestRun = 32;
 constexpr size_t kMostTiledLoads = 8;
+constexpr int kBankBytes = 4;
 
 /// A load that runs across the output. It is the same element for `row_group` steps along, and `column_group` across.
 struct CrossLoad {
   Expr load;
   int64_t row_group;
   int64_t column_group;
-  int64_t lanes;  ///< of the widest load that is aligned
+  int64_t lanes;    ///< of the widest load that is aligned
+  bool is_guarded;  ///< a select may keep the map from making it, so it may lie outside its buffer
 };
 
 /// A tile's place and size on one axis.
@@ -33,19 +32,13 @@ struct Side {
   Axis axis;
   Expr origin;
   int64_t size;
-
-  /// How many groups of the axis the tile can meet.
-  int64_t groups(int64_t group) const {
-    if (size % group == 0 || group % size == 0) return std::max<int64_t>(size / group, 1);
-    return (size + group - 2) / group + 1;
-  }
 };
 
-/// The threads that share a tile.
-struct Team {
-  Expr member;
-  int64_t size;
-};
+/// How many groups a run of `size` can meet, if it starts at a multiple of its size.
+int64_t groups_in(int64_t size, int64_t group) {
+  if (size % group == 0 || group % size == 0) return std::max<int64_t>(size / group, 1);
+  return (size + group - 2) / group + 1;
+}
 
 /// The widest vector of which every `index` that is a multiple of its lanes along `axis` is an aligned start.
 int64_t aligned_lanes(const Buffer& buffer, const Expr& index, const Axis& axis, const Target& target,
@@ -57,41 +50,24 @@ int64_t aligned_lanes(const Buffer& buffer, const Expr& index, const Axis& axis,
   return std::gcd(most, analyzer.known_factor(start));
 }
 
-/// The loads that a select guards. They may lie outside their buffers where the map does not make them.
-std::unordered_set<Expr, ByStructure, ByStructure> guarded_loads(const Map& map) {
-  class Finder : public Visitor {
-   public:
-    std::vector<Expr> sides;
-
-   private:
-    void visit(const Expr& expr) override {
-      if (const auto* choice = expr.as<Select>()) sides.insert(sides.end(), {choice->then, choice->otherwise});
-      visit_children(expr);
-    }
-  };
-  Finder finder;
-  finder(stores_at(map, {}));
-  std::unordered_set<Expr, ByStructure, ByStructure> found;
-  walk(Expr(Call{kVoid, Intrinsic::stack_make_shape, finder.sides}), [&](const Expr& expr) {
-    if (expr.as<Load>()) found.insert(expr);
-  });
-  return found;
-}
-
 class TileBuilder {
  public:
-  TileBuilder(const FlatMap& map, const Side& along, const Side& across, const Team& team)
-      : map_(map), along_(along), across_(across), team_(team), guarded_(guarded_loads(map)) {}
+  TileBuilder(const FlatMap& map, Side along, Side across, Var thread, int64_t threads)
+      : map_(map),
+        along_(std::move(along)),
+        across_(std::move(across)),
+        thread_(std::move(thread)),
+        threads_(threads) {}
 
   /// Fetches the tile of `cross`, and has the map read it from there.
-  void fetch(const CrossLoad& cross, int64_t padding) {
+  void fetch(const CrossLoad& cross) {
     const Load& load = *cross.load.as<Load>();
-    const int64_t rows = along_.groups(cross.row_group);
-    const int64_t columns = across_.groups(cross.column_group);
+    const int64_t rows = groups_in(along_.size, cross.row_group);
+    const int64_t columns = groups_in(across_.size, cross.column_group);
     const int64_t lanes = across_.size % cross.column_group == 0 ? std::gcd(cross.lanes, columns) : 1;
     const Expr first_row = floor_div(along_.origin, cross.row_group);
     const Expr first_column = floor_div(across_.origin, cross.column_group);
-    const int64_t rounds = (rows * columns / lanes + team_.size - 1) / team_.size;
+    const int64_t rounds = (rows * columns / lanes + threads_ - 1) / threads_;
 
     // All of a thread's loads are under way before it uses any.
     const Buffer held = allocate(load.buffer, "_held", Scope::local, rounds * lanes);
@@ -100,19 +76,16 @@ class TileBuilder {
       const Expr column = (first_column + at.column) * cross.column_group;
       const Expr index = substitute(load.indices[0], {{along_.axis.var, row}, {across_.axis.var, column}});
       Expr exists = both(at.is_in_tile, both(lt(row, along_.axis.extent), lt(column, across_.axis.extent)));
-      if (guarded_.contains(cross.load)) exists = both(exists, both(ge(index, 0), lt(index, load.buffer->shape[0])));
+      if (cross.is_guarded) exists = both(exists, both(ge(index, 0), lt(index, load.buffer->shape[0])));
       return Store{held, {at.own}, if_then_else(exists, Load{load.buffer, {index}}, constant(held->type, 0))};
     }));
 
-    Buffer tile = held;
-    int64_t pitch = columns;
-    if (team_.size > 1) {
-      pitch += padding;
-      tile = allocate(load.buffer, "_tile", Scope::shared, rows * pitch);
-      exchanges_.push_back(each_lane(rows, columns, lanes, [&](const Place& at) {
-        return guarded(at.is_in_tile, Store{tile, {at.row * pitch + at.column}, Load{held, {at.own}}});
-      }));
-    }
+    // A pitch of one more bank spreads a column over all the banks.
+    const int64_t pitch = columns + std::max(kBankBytes / held->type.bytes(), 1);
+    const Buffer tile = allocate(load.buffer, "_tile", Scope::shared, rows * pitch);
+    exchanges_.push_back(each_lane(rows, columns, lanes, [&](const Place& at) {
+      return guarded(at.is_in_tile, Store{tile, {at.row * pitch + at.column}, Load{held, {at.own}}});
+    }));
     const Expr row = floor_div(along_.axis.var, cross.row_group) - first_row;
     const Expr column = floor_div(across_.axis.var, cross.column_group) - first_column;
     copies_[cross.load] = Load{tile, {row * pitch + column}};
@@ -144,15 +117,15 @@ class TileBuilder {
     Expr is_in_tile;
   };
 
-  /// Deals the vectors of a tile out to the team, in row-major order.
+  /// Deals the vectors of a tile out to the threads, in row-major order.
   Stmt each_lane(int64_t rows, int64_t columns, int64_t lanes, FunctionRef<Stmt(const Place&)> action) const {
     const Var round("round", kInt64);
     const Var lane("lane", kInt64);
     const int64_t vectors = rows * columns / lanes;
-    const Expr vector = round * team_.size + team_.member;
+    const Expr vector = round * threads_ + thread_;
     const Stmt body = action({floor_div(vector, columns / lanes), floor_mod(vector, columns / lanes) * lanes + lane,
                               round * lanes + lane, lt(vector, vectors)});
-    return For{round, tiles_of(int64(vectors), team_.size), For{lane, int64(lanes), body, LoopKind::vectorized},
+    return For{round, tiles_of(int64(vectors), threads_), For{lane, int64(lanes), body, LoopKind::vectorized},
                LoopKind::unrolled};
   }
 
@@ -164,8 +137,8 @@ class TileBuilder {
   const FlatMap& map_;
   Side along_;
   Side across_;
-  Team team_;
-  std::unordered_set<Expr, ByStructure, ByStructure> guarded_;
+  Var thread_;
+  int64_t threads_;
   std::unordered_map<Expr, Expr, ByStructure, ByStructure> copies_;
   std::vector<Buffer> buffers_;
   std::vector<Stmt> fetches_;
@@ -177,6 +150,10 @@ std::pair<size_t, std::vector<CrossLoad>> find_cross_loads(const FlatMap& map, c
                                                            Analyzer& analyzer) {
   std::optional<size_t> across;
   std::vector<CrossLoad> found;
+  bool has_guards = false;
+  walk(stores_at(map, {}), [&](const Select& choice) {
+    has_guards |= choice.then.effect() != Effect::none || choice.otherwise.effect() != Effect::none;
+  });
   for (const Expr& expr : loads_of(map)) {
     const Load& load = *expr.as<Load>();
     const Expr& index = load.indices[0];
@@ -187,67 +164,86 @@ std::pair<size_t, std::vector<CrossLoad>> find_cross_loads(const FlatMap& map, c
     if (!axis || (across && axis != across)) continue;
     across = axis;
     found.push_back({expr, along.group, pace_of(index, map.axes[*axis], analyzer).group,
-                     aligned_lanes(load.buffer, index, map.axes[*axis], target, analyzer)});
+                     aligned_lanes(load.buffer, index, map.axes[*axis], target, analyzer), has_guards});
   }
   return {across.value_or(0), found};
+}
+
+/// Sides of 64 give runs of whole cache lines both ways. From there the tile grows along the output until its loads are
+/// enough to hide the latency of memory, and shrinks to fit the tensor, shared memory, and a small problem's share.
+std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_axis,
+                                        const std::vector<CrossLoad>& loads, int64_t lanes, const Target& target) {
+  constexpr int64_t kSide = 64;
+  constexpr int64_t kShortestSide = 16;
+  constexpr int64_t kMostElements = 16384;
+  constexpr int64_t kEnoughBytes = 8 << 10;
+  constexpr int64_t kBlocksPerProcessor = 8;
+  const int64_t most_bytes = std::min<int64_t>(target.max_shared_bytes / 2, 24 << 10);
+
+  const auto longest = [&](const Axis& axis) {
+    return static_cast<int64_t>(
+        std::bit_ceil(static_cast<uint64_t>(std::min(as_int(axis.extent).value_or(kMostElements), kMostElements))));
+  };
+  const int64_t longest_along = std::max(longest(map.axes.back()), lanes);
+  int64_t along = std::min(kSide, longest_along);
+  int64_t across = std::min(kSide * kSide / along, as_int(across_axis.extent).value_or(kMostElements));
+  const auto bytes = [&] {
+    int64_t total = 0;
+    for (const CrossLoad& cross : loads) {
+      total += groups_in(along, cross.row_group) * groups_in(across, cross.column_group) * cross.load.type().bytes();
+    }
+    return total;
+  };
+  while (bytes() < kEnoughBytes && along < longest_along && along * across < kMostElements) along *= 2;
+  while (bytes() > most_bytes && std::max(along, across) > kShortestSide) {
+    if (along > across) {
+      along /= 2;
+    } else {
+      across = (across + 1) / 2;
+    }
+  }
+  const std::optional<int64_t> points = as_int(point_count(map.axes));
+  if (points && *points < along * across * target.processors * kBlocksPerProcessor && bytes() > kEnoughBytes * 3 / 2 &&
+      along > kShortestSide) {
+    along /= 2;
+  }
+  return {along, across};
 }
 
 }  // namespace
 
 Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer& analyzer) {
+  const Target& target = context.target;
   const Store& output = map.stores[0];
   const Axis& along = map.axes.back();
-  const int bytes = output.buffer->type.bytes();
-  if (as_int(along.extent).value_or(kShortestRun) * bytes < kShortestRun) return {};
-  auto [position, loads] = find_cross_loads(map, context.target, analyzer);
+  if (as_int(along.extent).value_or(kShortestRun) * output.buffer->type.bytes() < kShortestRun) return {};
+  const auto [position, loads] = find_cross_loads(map, target, analyzer);
   if (loads.empty()) return {};
   const Axis& across = map.axes[position];
 
-  const int64_t lanes =
-      context.choose("lanes", aligned_lanes(output.buffer, output.indices[0], along, context.target, analyzer));
-  const bool in_registers = context.choose("mode", 2) == 1;
-  const int64_t along_size = context.choose("along", 64);
-  const int64_t across_size = context.choose("across", 64);
-  const Var block("block", kInt64);
-  const Var thread("thread", kInt64);
+  const bool writes_runs = pace_of(output.indices[0], along, analyzer).is_contiguous();
+  const int64_t widest = writes_runs ? aligned_lanes(output.buffer, output.indices[0], along, target, analyzer) : 1;
+  const auto [likely_along, likely_across] = choose_tile(map, across, loads, widest, target);
+  const int64_t along_size = context.choose("along", likely_along);
+  const int64_t across_size = context.choose("across", likely_across);
+  const int64_t lanes = std::gcd(widest, along_size);
+  const int64_t threads = choose_threads(int64(along_size * across_size / lanes), context);
 
+  // Blocks that run together are neighbours in the output, so that the lines they share are written whole.
+  const Axis along_tiles{Var(along.var.name() + "_tile", kInt64), tiles_of(along.extent, along_size)};
+  const Axis across_tiles{Var(across.var.name() + "_tile", kInt64), tiles_of(across.extent, across_size)};
   std::vector<Axis> grid(map.axes.begin(), map.axes.end() - 1);
   grid.erase(grid.begin() + static_cast<ptrdiff_t>(position));
-  const Axis along_tiles{Var("tile", kInt64), tiles_of(along.extent, along_size)};
-  const Axis across_tiles{Var("tile", kInt64), tiles_of(across.extent, across_size)};
-  if (context.choose("order", 1) == 1) {
-    grid.insert(grid.end(), {across_tiles, along_tiles});
-  } else {
-    grid.insert(grid.end(), {along_tiles, across_tiles});
-  }
+  grid.insert(grid.end(), {across_tiles, along_tiles});
 
-  Side along_side{along, along_tiles.var * along_size, along_size};
-  Side across_side{across, across_tiles.var * across_size, across_size};
-  Team team{thread, context.choose("threads", kMostThreads)};
-  int64_t threads = team.size;
-  if (in_registers) {
-    const int64_t depth = context.choose("depth", loads[0].lanes);
-    const int64_t per_row = along_size / lanes;
-    const int64_t in_warp = std::min(per_row, context.choose("warp_along", 8));
-    threads = per_row * (across_size / depth);
-    const int64_t per_column = across_size / depth;
-    along_side = {
-        along,
-        along_side.origin + (floor_div(thread, in_warp * per_column) * in_warp + floor_mod(thread, in_warp)) * lanes,
-        lanes};
-    across_side = {across, across_side.origin + floor_mod(floor_div(thread, in_warp), per_column) * depth, depth};
-    team = {int64(0), 1};
-    for (CrossLoad& cross : loads) {
-      if (lanes % cross.row_group != 0 && cross.row_group % lanes != 0) cross.row_group = 1;
-      if (depth % cross.column_group != 0 && cross.column_group % depth != 0) cross.column_group = 1;
-    }
-  }
-  TileBuilder builder(map, along_side, across_side, team);
-  for (const CrossLoad& cross : loads)
-    builder.fetch(cross, context.choose("padding", std::max(4 / cross.load.type().bytes(), 1)));
-  const Stmt body = substitute(builder.finish(lanes), point_at(grid, block));
-  return For{block, point_count(grid), For{thread, int64(threads), body, LoopKind::thread, ThreadAxis::thread_x},
-             LoopKind::thread, ThreadAxis::block_x};
+  const Axis thread{Var("thread", kInt64), int64(threads)};
+  TileBuilder builder(map, {along, along_tiles.var * along_size, along_size},
+                      {across, across_tiles.var * across_size, across_size}, thread.var, threads);
+  for (const CrossLoad& cross : loads) builder.fetch(cross);
+  const Axis block{Var("block", kInt64), point_count(grid)};
+  Stmt body = builder.finish(lanes);
+  for (const auto& [var, value] : point_at(grid, block.var)) body = Let{var, value, body};
+  return on_gpu(block, thread, body);
 }
 
 }  // namespace treadle

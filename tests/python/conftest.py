@@ -1,9 +1,13 @@
 """Fixtures that run one test on every target. Nothing here needs the checkout, so the tests also suit a wheel."""
 
+import os
+
 import numpy as np
 import pytest
 
 import treadle as td
+
+os.environ.setdefault("TREADLE_VERIFY", "1")  # check the IR after every pass
 
 
 @pytest.fixture(params=["llvm", "cuda"])

@@ -57,7 +57,7 @@ KERNEL = """\
 
 @T.prim_func(private=True, name="copy.kernel")
 def copy_kernel(A: T.Buffer((64,), "int8", exclusive=True), n: T.int32):
-    with T.kernel(needs_barriers=True):
+    with T.kernel():
         bx, by = T.cta_id([T.int64(2), n])
         ty = T.launch_thread("threadIdx.y", 4)
         with T.scope():
