@@ -97,6 +97,15 @@ def test_narrow_floats_convert_exactly(narrow, target):
     np.testing.assert_array_equal(result.view("uint16")[~is_nan], expected.view("uint16")[~is_nan])
 
 
+@pytest.mark.parametrize(("narrow", "exact_to"), [("float16", 2048), (ml_dtypes.bfloat16, 256)])
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_whole_numbers_are_rounded_once_a_narrow_float_cannot_hold_them(narrow, exact_to, is_exact):
+    mask, name = exact_to // (2 if is_exact else 1) - 1, np.dtype(narrow).name
+    a = np.arange(5000, dtype="int32")
+    result = lanewise(lambda x: T.Cast("float32", T.Cast(name, x & mask) + T.Cast(name, 8)), a, result="float32")
+    np.testing.assert_array_equal(result, ((a & mask) + 8).astype(narrow).astype("float32"))
+
+
 @pytest.mark.parametrize("lanes", [1, 5, 32])
 def test_a_bool_is_a_byte_in_memory(lanes):
     flags, values = rng.random(70) < 0.5, rng.standard_normal(70, "float32")
@@ -256,7 +265,7 @@ def test_c_functions_are_found_in_the_process():
 
 
 def test_an_unknown_c_function_is_an_error():
-    with pytest.raises(td.ProgramError, match="no C function named `llvm.trap`"):
+    with pytest.raises(td.ProgramError, match=r"no C function named `llvm\.trap`"):
         lanewise(lambda x: T.call_extern("int32", "llvm.trap", x), np.ones(1, "int32"), result="int32")
 
 

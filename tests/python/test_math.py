@@ -26,25 +26,8 @@ def erf(x):
 
 
 UNARY = {
-    **{
-        name: getattr(np, name)
-        for name in [
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "sqrt",
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-        ]
-    },
+    **{name: getattr(np, name) for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt"]},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]},
     **{name: getattr(np, name) for name in ["floor", "ceil", "trunc", "round", "abs"]},
     "exp10": lambda x: np.power(10, x),
@@ -147,6 +130,18 @@ def test_bounds_hold_without_fused_multiply_add(run, name):
 
 
 @pytest.mark.parametrize("dtype", WIDER)
+@pytest.mark.parametrize("exponent", [-1, 0.5, 1, 2, 3])
+def test_a_constant_power_is_arithmetic_within_the_bound(run, exponent, dtype):
+    function = in_lanes_and_alone(lambda x: T.pow(x, T.Cast(dtype, exponent)), 1, dtype)
+    x = np.resize(np.concatenate([special_values(dtype), samples(dtype, 0)]), (2200, LANES))
+    result = np.empty_like(x)
+    assert "pow" not in run(function, "llvm", x, x, result, np.empty_like(x)).source
+    with np.errstate(all="ignore"):
+        exact = np.power(x.astype(WIDER[dtype]), np.full(x.shape, exponent, WIDER[dtype]))
+        assert_within(stated_bound("pow", "llvm", dtype), result, exact)
+
+
+@pytest.mark.parametrize("dtype", WIDER)
 @pytest.mark.parametrize("target", COLUMNS)
 def test_nextafter_gives_the_neighbour(run, target, dtype):
     operands, result = compute(run, target, "nextafter", 2, dtype)
@@ -159,4 +154,5 @@ def test_nextafter_gives_the_neighbour(run, target, dtype):
 def test_cpu_math_makes_no_scalar_call(build, name, dtype):
     source = build(in_lanes_and_alone(getattr(T, name), 1 + (name in BINARY), dtype), "llvm").source
     assert re.search(r"<\d+ x (float|double)>", source)
-    assert not re.search(r"call (float|double) @(?!llvm\.(fma|fabs|copysign))", source)
+    without_fallbacks = re.sub(r"^else\d*:.*?^$", "", source, flags=re.M | re.S)
+    assert not re.search(r"call (float|double) @(?!llvm\.(fma|fabs|copysign))", without_fallbacks)

@@ -17,6 +17,9 @@ namespace {
 
 /// How much of its thread's stack one function may take for buffers.
 constexpr int64_t kStackBudget = int64_t{128} << 10;
+constexpr int64_t kRegisterFileBytes = 2048;
+/// Unrolling a longer loop for its own sake gains less time than it takes to compile.
+constexpr int64_t kAlwaysWorthUnrolling = 3;
 constexpr int kHeapAlignment = 64;
 /// More than any machine has, and small enough that no size in bytes overflows.
 constexpr int64_t kTooManyElements = int64_t{1} << 56;
@@ -188,10 +191,21 @@ class KernelEmitter {
     builder_.SetInsertPoint(next);
     Value* const following = builder_.CreateNSWAdd(counter, builder_.getInt64(1));
     llvm::Instruction* const back = builder_.CreateCondBr(builder_.CreateICmpSLT(following, end), body, exit);
-    if (loop.kind == LoopKind::unrolled) request(back, "llvm.loop.unroll.full");
+    if (loop.kind == LoopKind::unrolled) {
+      request(back, "llvm.loop.unroll.full");
+    } else if (as_int(loop.extent) > kAlwaysWorthUnrolling && !uses_small_buffer(loop.body)) {
+      request(back, "llvm.loop.unroll.disable");
+    }
     counter->addIncoming(begin, before);
     counter->addIncoming(following, next);
     builder_.SetInsertPoint(exit);
+  }
+
+  /// If so, unrolling the loop around `body` may let that buffer live in registers.
+  bool uses_small_buffer(const Stmt& body) const {
+    const StorageUse use = storage_use(body);
+    return std::ranges::any_of(small_buffers_,
+                               [&](const Var& data) { return use.read.contains(data) || use.written.contains(data); });
   }
 
   void request(llvm::Instruction* back_edge, const char* hint) {
@@ -283,7 +297,9 @@ class KernelEmitter {
       llvm::AllocaInst* const slot = stack_slot(llvm::ArrayType::get(builder_.memory_type_of(buffer->type), *count));
       slot->setAlignment(llvm::Align(alignment));
       value_of_.define_allocation(buffer, slot, alignment);
+      if (whole <= kRegisterFileBytes) small_buffers_.insert(buffer->data);
       emit(allocate.body);
+      small_buffers_.erase(buffer->data);
       return;
     }
     Value* elements = value_of_.wide(buffer->shape[0]);
@@ -303,6 +319,7 @@ class KernelEmitter {
   Builder& builder_;
   ExprEmitter value_of_;
   Frame frame_;
+  VarSet small_buffers_;  ///< those in scope that might fit in registers
   std::vector<std::string> failures_;
 };
 

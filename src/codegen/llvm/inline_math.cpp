@@ -120,11 +120,24 @@ Expr sigmoid(const Expr& x, bool inlines_exp) {
   return select(lt(x, 0), small, real(x, 1)) / (small + 1);
 }
 
+/// Only the exponents for which this is as accurate as the function, or nearly. Lowering has done squares.
+std::optional<Expr> constant_power(const Expr& x, const Expr& exponent) {
+  const auto* power = unbroadcast(exponent).as<FloatImm>();
+  if (!power) return std::nullopt;
+  if (power->value == -1) return real(x, 1) / x;
+  if (power->value == 1) return x;
+  if (power->value == 3) return x * x * x;
+  if (power->value != 0.5) return std::nullopt;
+  // Unlike sqrt, pow is positive at -0 and at minus infinity.
+  return magnitude(select(eq(x, real(x, -kInfinity)), x, call(Intrinsic::sqrt, {x})));
+}
+
 }  // namespace
 
 std::optional<Expr> inline_math(const Call& node, const Processor& processor) {
   const bool is_inlined = node.type.element() == kFloat32 && processor.has_fma;
   if (node.intrinsic == Intrinsic::sigmoid) return sigmoid(node.operands[0], is_inlined);
+  if (node.intrinsic == Intrinsic::pow) return constant_power(node.operands[0], node.operands[1]);
   if (!is_inlined) return std::nullopt;
   switch (node.intrinsic) {
     case Intrinsic::exp: return exp(node.operands[0]);

@@ -24,12 +24,11 @@ namespace treadle {
 namespace {
 
 // Scheduling has been done, so LLVM need only tidy up: keep small buffers in registers, and hoist what is invariant.
-constexpr std::string_view kTidyPasses =
-    "sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),loop(indvars,loop-unroll-full),sroa,"
-    "early-cse<memssa>";
-// For a module that nobody has vectorised.
-constexpr std::string_view kVectorisingPasses = ",loop-mssa(licm),loop-vectorize";
-constexpr std::string_view kFinalPasses = ",instcombine<no-verify-fixpoint>,simplifycfg";
+constexpr std::string_view kFirstPasses = "sroa,early-cse,simplifycfg,loop-mssa(licm),loop(loop-unroll-full),sroa,";
+// Only for a module that nobody has vectorised. Elsewhere the scalar loops are tails, and not worth the time.
+constexpr std::string_view kVectorisingPasses =
+    "instcombine<no-verify-fixpoint>,early-cse<memssa>,loop-mssa(licm),loop(indvars),loop-vectorize,";
+constexpr std::string_view kLastPasses = "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg";
 
 void check(llvm::Error error) {
   if (error) throw DeviceError("LLVM has failed: {}", llvm::toString(std::move(error)));
@@ -167,7 +166,7 @@ CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
   if (llvm::raw_string_ostream out(problems); llvm::verifyModule(module, &out)) broken(problems);
 
   const std::string_view vectorising = has_vectors(module) ? "" : kVectorisingPasses;
-  machine.run_passes(module, fmt::format("function({}{}{})", kTidyPasses, vectorising, kFinalPasses));
+  machine.run_passes(module, fmt::format("function({}{}{})", kFirstPasses, vectorising, kLastPasses));
 
   CpuCode result;
   llvm::raw_string_ostream(result.source) << module;

@@ -148,11 +148,12 @@ Value* call_sleef_by_range(Builder& builder, llvm::ArrayRef<double> limits, Intr
                        [&] { return call_sleef_by_range(builder, limits.drop_front(), intrinsic, type, x); });
 }
 
-/// Some of SLEEF's functions overflow before their results do.
-Value* call_sleef_below(Builder& builder, double limit, Intrinsic intrinsic, DataType type, Value* x) {
-  Value* const ordinary = builder.CreateFCmpULT(magnitude(builder, x), real(x, limit));
-  return with_fallback(builder, ordinary, call_sleef(builder, intrinsic, type, x),
-                       [&] { return call_libm(builder, intrinsic, type, x); });
+/// For the functions of SLEEF's that overflow before their results do.
+Value* call_sleef_if_finite(Builder& builder, Intrinsic intrinsic, DataType type, Values operands) {
+  Value* const quick = call_sleef(builder, intrinsic, type, operands);
+  Value* const ordinary =
+      builder.CreateFCmpUNE(magnitude(builder, quick), llvm::ConstantFP::getInfinity(quick->getType()));
+  return with_fallback(builder, ordinary, quick, [&] { return call_libm(builder, intrinsic, type, operands); });
 }
 
 /// While whole numbers near the quotient are exact, the rounded one is right or one too large. Either way the
@@ -173,7 +174,6 @@ Value* emit_fmod(Builder& builder, DataType type, Values operands) {
 
 Value* emit_math(Builder& builder, Intrinsic intrinsic, DataType type, Values operands) {
   Value* const x = operands[0];
-  const bool is_single = type.bits == 32;
   const auto infinity = [&] { return llvm::ConstantFP::getInfinity(x->getType()); };
   switch (intrinsic) {
     case Intrinsic::abs: return magnitude(builder, x);
@@ -192,12 +192,15 @@ Value* emit_math(Builder& builder, Intrinsic intrinsic, DataType type, Values op
     case Intrinsic::sin:
     case Intrinsic::cos:
     case Intrinsic::tan:
-      return call_sleef_by_range(builder, is_single ? kSingleAngleLimits : kDoubleAngleLimits, intrinsic, type, x);
+      return call_sleef_by_range(builder, type.bits == 32 ? kSingleAngleLimits : kDoubleAngleLimits, intrinsic, type,
+                                 x);
+    case Intrinsic::exp:
+    case Intrinsic::pow:
     case Intrinsic::sinh:
-    case Intrinsic::cosh: return call_sleef_below(builder, is_single ? 88 : 709, intrinsic, type, x);
+    case Intrinsic::cosh:
     case Intrinsic::asinh:
     case Intrinsic::acosh:
-    case Intrinsic::log1p: return call_sleef_below(builder, is_single ? 1e19 : 1e154, intrinsic, type, x);
+    case Intrinsic::log1p: return call_sleef_if_finite(builder, intrinsic, type, operands);
     default: return call_sleef(builder, intrinsic, type, operands);
   }
 }
