@@ -55,9 +55,6 @@ class CpuMapRule {
     const Expr output_bytes = point_count(map_.axes) * map_.stores[0].buffer->type.bytes();
     const Axis* const next = across ? &*across : outer_.empty() ? nullptr : &outer_.back();
     plan_streaming(row, ge(output_bytes, parameters_.streaming_bytes), next, analyzer_);
-    if (row.lead && packing(row.axis) > 1) {
-      plan_streaming(row, boolean(false), next, analyzer_);  // a lead would put the vectors astride the packed words
-    }
 
     const int64_t task_points = std::max<int64_t>(parameters_.task_bytes / cost_of_point(), 1);
     room_ = int64(task_points / (row.bundle ? *as_int(row.bundle->extent) : 1));
@@ -91,8 +88,9 @@ class CpuMapRule {
     const int most_lanes = kMostRegistersAValue * target_.vector_bytes / widest;
     row.lanes = std::min(target_.vector_bytes / narrowest, most_lanes);
     // Each vector should start at the same place in its packed word.
-    if (const int64_t group = packing(row.axis); group % row.lanes != 0 && group <= most_lanes) {
-      row.lanes = static_cast<int>(round_up(row.lanes, group));
+    row.packing = packing(row.axis);
+    if (row.packing % row.lanes != 0 && row.packing <= most_lanes) {
+      row.lanes = static_cast<int>(round_up(row.lanes, row.packing));
     }
     if (const int64_t extent = as_int(row.axis.extent).value_or(0); extent > 0 && extent <= most_lanes && !row.bundle) {
       row.lanes = static_cast<int>(extent);
@@ -191,17 +189,7 @@ class CpuMapRule {
     for (const Expr& part : parts) {
       stages.emplace_back(part, Side{row.axis, along.first, along.length + row.period - 1}, across);
     }
-    // Outer parts first, since one may contain another.
-    struct Unstager : Rewriter {
-      const std::vector<Stage>& stages;
-      explicit Unstager(const std::vector<Stage>& all) : stages(all) {}
-      Expr rewrite(const Expr& expr) override {
-        const auto stage =
-            std::ranges::find_if(stages, [&](const Stage& each) { return identical(each.value(), expr); });
-        return stage == stages.end() ? rewrite_children(expr) : stage->load();
-      }
-    } unstager(stages);
-    for (Store& store : row.stores) store.value = unstager(store.value);
+    for (Store& store : row.stores) store.value = with_stages(store.value, stages);
 
     Stmt body = loop_over(across_axis.var, across.range(), write_row(row, along.first, along.length, analyzer_));
     for (const Stage& stage : stages) body = stage.fill_before(body, target_.vector_bytes, analyzer_);

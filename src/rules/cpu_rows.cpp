@@ -14,6 +14,8 @@ namespace {
 
 /// Streaming part of a cache line is slower than an ordinary store, so a run must be mostly whole lines.
 constexpr int64_t kShortestStreamedBytes = 512;
+/// A line that gets both kinds of store costs a trip to memory and back, so few may.
+constexpr int64_t kShortestMixedBytes = 8192;
 
 int64_t elements_a_point(const Row& row) { return row.bundle ? as_int(row.bundle->extent).value_or(1) : 1; }
 
@@ -37,6 +39,12 @@ Stmt interleaved_store(const Row& row, const Store& store, int lanes, bool strea
   });
 }
 
+/// Whether `one_vector` may do some of its points singly.
+bool has_scalar_edges(const Row& row) {
+  const bool is_masked = is_constant(row.axis.extent, row.lanes) || (row.has_cheap_masks && !row.bundle);
+  return !is_masked && has_guarded_loads(one_point(row), row.axis.var);
+}
+
 Stmt one_vector(const Row& row, int lanes, bool streams, Analyzer& analyzer) {
   std::vector<Stmt> stores;
   for (Store store : row.stores) {
@@ -44,15 +52,14 @@ Stmt one_vector(const Row& row, int lanes, bool streams, Analyzer& analyzer) {
     stores.push_back(row.bundle ? interleaved_store(row, store, lanes, streams) : store);
   }
   Stmt vector = row.bundle ? sequence(stores) : in_lanes(row.axis.var, lanes, sequence(stores));
-  if (is_constant(row.axis.extent, lanes)) return vector;  // its masks are mostly constants
+  if (is_constant(row.axis.extent, row.lanes)) return branch_on_uniform_guards(vector);  // the masks left are constants
   const Stmt singly = loop_over(row.axis.var, {row.axis.var, int64(lanes)}, one_point(row));
-  return without_masks(vector, row.has_cheap_masks && !row.bundle ? vector : singly, analyzer);
+  return without_masks(vector, has_scalar_edges(row) ? singly : vector, analyzer);
 }
 
 }  // namespace
 
 void plan_streaming(Row& row, const Expr& is_wanted, const Axis* next, Analyzer& analyzer) {
-  row.streams = boolean(false);
   const Store& store = row.stores[0];
   const Buffer& output = store.buffer;
   const int64_t unit = elements_a_point(row);
@@ -64,35 +71,39 @@ void plan_streaming(Row& row, const Expr& is_wanted, const Axis* next, Analyzer&
   if (storage_use(one_point(row)).read.contains(output->data)) return;
 
   const Expr row_elements = row.axis.extent * unit;
-  Expr is_long = ge(row_elements, kShortestStreamedBytes / output->type.bytes());
-  if (const int64_t factor = analyzer.known_factor(place->base); factor % block == 0) {
+  const auto has_bytes = [&](int64_t bytes) { return ge(row_elements, bytes / output->type.bytes()); };
+  const int64_t factor = analyzer.known_factor(place->base);
+  const bool is_aligned = factor % block == 0;
+  const int64_t last_vector = as_int(row.axis.extent) ? block : row.lanes * unit;
+  if (is_aligned && analyzer.known_factor(row_elements) % last_vector == 0 && !has_scalar_edges(row)) {
     const Expr pitch = next ? pace_of(place->base, *next, analyzer).stride : Expr();
-    if (pitch && analyzer.can_prove_equal(pitch, row_elements)) is_long = boolean(true);
-  } else if (factor % unit == 0 && !is_false(is_long)) {
-    row.period = static_cast<int>(block / std::gcd<int64_t>(block, unit));
-    // In this form the start cancels out of the store's index, which leaves a plain multiple of the block.
-    const Expr start = analyzer.simplify(floor_div(place->base, unit));
-    row.lead = tiles_of(start, row.period) * row.period - start;
-  } else {
-    return;
+    const bool rows_touch = pitch && analyzer.can_prove_equal(pitch, row_elements);
+    row.streams = rows_touch ? is_wanted : both(is_wanted, has_bytes(kShortestStreamedBytes));
+  } else if (is_aligned || (factor % unit == 0 && row.packing == 1)) {  // moving on would split the packed words
+    row.streams = both(is_wanted, has_bytes(kShortestMixedBytes));
   }
-  row.streams = both(is_wanted, is_long);
+  if (is_aligned || is_false(row.streams)) return;
+  row.period = static_cast<int>(block / std::gcd<int64_t>(block, unit));
+  row.start = analyzer.simplify(floor_div(place->base, unit));
 }
 
 Stmt write_row(const Row& row, const Expr& first, int64_t length, Analyzer& analyzer) {
   const Var& axis = row.axis.var;
-  const Expr lead = row.lead ? select(row.streams, row.lead, int64(0)) : int64(0);
+  // In this form the start cancels out of the store's index, which leaves a plain multiple of the period.
+  const Var periods("periods", kInt64);
+  const Expr to_aligned = row.start ? periods * row.period - row.start : int64(0);
+  const Expr lead = row.start ? select(row.streams, to_aligned, int64(0)) : int64(0);
   const Var begin("begin", kInt64);
   const Var count("count", kInt64);
   const auto vectors = [&](bool streams) {
-    const Expr from = streams && row.lead ? first + row.lead : first;
+    const Expr from = streams ? first + to_aligned : first;
     return in_steps(axis, row.lanes, from, floor_div(count, row.lanes), one_vector(row, row.lanes, streams, analyzer));
   };
   const Stmt whole =
       as_int(row.streams) ? vectors(is_true(row.streams)) : If{row.streams, vectors(true), vectors(false)};
 
   Stmt rest = no_op();
-  if (const std::optional<int64_t> extent = as_int(row.axis.extent); extent && !row.lead) {
+  if (const std::optional<int64_t> extent = as_int(row.axis.extent); extent && !row.start) {
     if (const int left = static_cast<int>(*extent % row.lanes); left > 0) {
       const Stmt last =
           fresh_copy(one_vector(row, left, is_true(row.streams), analyzer), {{axis, int64(*extent - left)}});
@@ -101,15 +112,16 @@ Stmt write_row(const Row& row, const Expr& first, int64_t length, Analyzer& anal
   } else {
     // One loop does the points at both ends, so that there is one scalar copy of the stores to compile.
     const Var spare("spare", kInt64);
-    const Expr before = row.lead ? select(eq(first, 0), minimum(lead, row.axis.extent), int64(0)) : int64(0);
+    const Expr before = row.start ? select(eq(first, 0), minimum(lead, row.axis.extent), int64(0)) : int64(0);
     const Expr after = floor_mod(count, row.lanes);
     const Expr from_end = begin + count - after + (spare - before);
-    const Expr point = row.lead ? select(lt(spare, before), spare, from_end) : from_end;
+    const Expr point = row.start ? select(lt(spare, before), spare, from_end) : from_end;
     const Var named(axis.name(), kInt64);
     rest = For{spare, before + after, Let{named, point, fresh_copy(one_point(row), {{axis, named}})}};
   }
-  return Let{begin, first + lead,
-             Let{count, maximum(minimum(row.axis.extent - begin, length), 0), sequence({whole, rest})}};
+  const Expr present = maximum(minimum(row.axis.extent - begin, length), 0);
+  const Stmt part = Let{begin, first + lead, Let{count, present, sequence({whole, rest})}};
+  return row.start ? Let{periods, tiles_of(row.start, row.period), part} : part;
 }
 
 }  // namespace treadle

@@ -23,6 +23,20 @@ struct Directions {
   bool across = false;
 };
 
+/// Works from the top down, since one stage's value may contain another's.
+class StageReader : public Rewriter {
+ public:
+  explicit StageReader(const std::vector<Stage>& stages) : stages_(stages) {}
+
+ private:
+  Expr rewrite(const Expr& expr) override {
+    const auto stage = std::ranges::find_if(stages_, [&](const Stage& each) { return identical(each.value(), expr); });
+    return stage == stages_.end() ? rewrite_children(expr) : stage->load();
+  }
+
+  const std::vector<Stage>& stages_;
+};
+
 }  // namespace
 
 bool runs_across(const Expr& load, const Axis& row, const Axis& across, Analyzer& analyzer) {
@@ -111,5 +125,7 @@ Stmt Stage::fill_before(const Stmt& body, int vector_bytes, Analyzer& analyzer) 
   const Stmt fill = in_steps(along, height, along_.first, tiles_of(along_.range().extent, height), strip);
   return Allocate{tile_, sequence({fill, body})};
 }
+
+Expr with_stages(const Expr& value, const std::vector<Stage>& stages) { return StageReader(stages)(value); }
 
 }  // namespace treadle

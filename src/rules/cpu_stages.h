@@ -42,4 +42,7 @@ class Stage {
   Buffer tile_;
 };
 
+/// `value`, with loads from the stages in place of what they hold.
+Expr with_stages(const Expr& value, const std::vector<Stage>& stages);
+
 }  // namespace treadle

@@ -12,6 +12,39 @@ namespace {
 
 using ExprSet = std::unordered_set<Expr, ByStructure, ByStructure>;
 
+bool guards_load(const Select& choice) {
+  return choice.is_lazy && std::max(choice.then.effect(), choice.otherwise.effect()) != Effect::none;
+}
+
+/// `vectors`, with `change` applied to each select that guards a load in a vectorized loop.
+Stmt rewrite_guards(const Stmt& vectors, FunctionRef<Expr(const Select&, const For&)> change) {
+  return rewrite(vectors, [&](const For& loop) -> std::optional<Stmt> {
+    if (loop.kind != LoopKind::vectorized) return std::nullopt;
+    For result = loop;
+    result.body = rewrite(loop.body, [&](const Select& choice) -> std::optional<Expr> {
+      return guards_load(choice) ? std::optional(change(choice, loop)) : std::nullopt;
+    });
+    return result;
+  });
+}
+
+/// The operands of the `op`s at the top of `condition`, joined again: those that use `lane`, and the others.
+std::pair<Expr, Expr> split_terms(const Expr& condition, BinaryOp op, const Var& lane) {
+  Expr varying;
+  Expr uniform;
+  for (std::vector<Expr> pending = {condition}; !pending.empty();) {
+    const Expr term = pending.back();
+    pending.pop_back();
+    if (const auto* node = term.as<Binary>(); node && node->op == op) {
+      pending.insert(pending.end(), {node->b, node->a});
+    } else {
+      Expr& side = uses(term, lane) ? varying : uniform;
+      side = side ? binary(op, side, term) : term;
+    }
+  }
+  return {varying, uniform};
+}
+
 /// Whether `expr` is an ordering whose truth changes at most once as `lane` rises.
 bool is_boundary(const Expr& expr, const Var& lane, Analyzer& analyzer) {
   const auto* ordering = expr.as<Binary>();
@@ -79,26 +112,38 @@ Stmt in_steps(const Var& axis, int lanes, const Expr& first, const Expr& count, 
   return For{step, count, fresh_copy(body, {{axis, first + step * lanes}})};
 }
 
+bool has_guarded_loads(const Stmt& stmt, const Var& axis) {
+  bool found = false;
+  walk(stmt, [&](const Select& choice) { found = found || (guards_load(choice) && uses(choice.condition, axis)); });
+  return found;
+}
+
+Stmt branch_on_uniform_guards(const Stmt& vectors) {
+  return rewrite_guards(vectors, [](const Select& choice, const For& loop) -> Expr {
+    const auto* top = choice.condition.as<Binary>();
+    if (!top || (top->op != BinaryOp::logical_and && top->op != BinaryOp::logical_or)) return choice;
+    const bool needs_all = top->op == BinaryOp::logical_and;
+    const Expr& repeated = needs_all ? choice.otherwise : choice.then;
+    const auto [varying, uniform] = split_terms(choice.condition, top->op, loop.var);
+    if (!varying || !uniform || repeated.effect() != Effect::none) return choice;
+    const Expr by_lane = if_then_else(varying, choice.then, choice.otherwise);
+    return needs_all ? if_then_else(uniform, by_lane, repeated) : if_then_else(uniform, repeated, by_lane);
+  });
+}
+
 Stmt without_masks(const Stmt& vectors, const Stmt& at_edges, Analyzer& analyzer) {
   ExprSet tested;
   Expr lanes_agree;
-  const Stmt unmasked = rewrite(vectors, [&](const For& loop) -> std::optional<Stmt> {
-    if (loop.kind != LoopKind::vectorized) return std::nullopt;
+  const Stmt unmasked = rewrite_guards(vectors, [&](const Select& choice, const For& loop) {
     analyzer.bind_range(loop.var, loop.extent);
-    const auto for_first_lane = [&](const Expr& expr) -> std::optional<Expr> {
+    const Expr condition = rewrite(choice.condition, [&](const Expr& expr) -> std::optional<Expr> {
       if (!is_boundary(expr, loop.var, analyzer)) return std::nullopt;
       const Expr first = substitute(expr, {{loop.var, int64(0)}});
       const Expr last = substitute(expr, {{loop.var, loop.extent - 1}});
       if (tested.insert(first).second) lanes_agree = both(lanes_agree, eq(first, last));
       return first;
-    };
-    For result = loop;
-    result.body = rewrite(loop.body, [&](const Select& choice) -> std::optional<Expr> {
-      if (!choice.is_lazy || std::max(choice.then.effect(), choice.otherwise.effect()) == Effect::none)
-        return std::nullopt;
-      return Select{rewrite(choice.condition, for_first_lane), choice.then, choice.otherwise, /*is_lazy=*/true};
     });
-    return result;
+    return if_then_else(condition, choice.then, choice.otherwise);
   });
   return lanes_agree ? If{lanes_agree, unmasked, fresh_copy(at_edges)} : vectors;
 }

@@ -22,6 +22,12 @@ Stmt in_lanes(const Var& axis, int lanes, const Stmt& body);
 /// `body`, which covers `lanes` points from `axis` on, `count` times over from `first` on.
 Stmt in_steps(const Var& axis, int lanes, const Expr& first, const Expr& count, const Stmt& body);
 
+/// Whether a lazy select in `stmt` guards a load by a condition on `axis`.
+bool has_guarded_loads(const Stmt& stmt, const Var& axis);
+
+/// Takes the terms that all lanes share out of the guards of loads, so that they become branches and not masks.
+Stmt branch_on_uniform_guards(const Stmt& vectors);
+
 /// `vectors` as two versions. Where all its lanes agree on each ordering of indices that guards a load, as they do
 /// away from the edges of padding, one branch does the work of the masks. Elsewhere `at_edges` runs.
 Stmt without_masks(const Stmt& vectors, const Stmt& at_edges, Analyzer& analyzer);

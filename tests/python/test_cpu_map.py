@@ -107,7 +107,7 @@ def test_one_symbolic_transpose_serves_every_size(dtype, target):
 
 
 @pytest.mark.parametrize("is_symbolic", [False, True])
-@pytest.mark.parametrize(("dtype", "rows"), [("int8", 2051), ("float16", 1025), ("float32", 1024), ("int64", 257)])
+@pytest.mark.parametrize(("dtype", "rows"), [("int8", 8195), ("float16", 4097), ("float32", 1024), ("int64", 1027)])
 def test_a_large_transpose_streams_whatever_its_rows_are_aligned_to(dtype, rows, is_symbolic):
     a = random((rows, LARGE // np.dtype(dtype).itemsize // rows + 3), dtype)
     shape = (te.var("m"), te.var("n")) if is_symbolic else a.shape
@@ -154,12 +154,19 @@ def test_padding(dtype, shape, margins):
     check([(shape, dtype)], lambda A: lambda i, j: padded(A, i, j, before=before), lambda a: np.pad(a, margins))
 
 
+def test_padding_written_as_where_the_input_is_not():
+    def value(A):
+        return lambda i, j: te.if_then_else(te.any(i < 2, j < 1, j >= 57), T.int8(-1), A[i - 2, j - 1])
+
+    check([((9, 56), "int8")], value, lambda a: np.pad(a, ((2, 0), (1, 1)), constant_values=-1))
+
+
 def test_a_padded_transpose():
     value = lambda A: lambda i, j: padded(A, j, i, before=(2, 3))  # noqa: E731
     check([((41, 75), "float32")], value, lambda a: np.pad(a, ((2, 1), (3, 20))).T)
 
 
-@pytest.mark.parametrize(("members", "length", "is_large"), [(4, 16, False), (3, 201, False), (4, 1001, True)])
+@pytest.mark.parametrize(("members", "length", "is_large"), [(4, 16, False), (3, 201, False), (4, 2051, True)])
 @pytest.mark.parametrize("dtype", WIDTHS)
 def test_permute_and_pad(dtype, members, length, is_large):
     groups = LARGE // (members * length * np.dtype(dtype).itemsize) + 1 if is_large else 5
