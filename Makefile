@@ -17,7 +17,6 @@ endif
 
 BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libfmt-dev \
                   nlohmann-json3-dev libgtest-dev python3-dev python3-venv
-LINT_PACKAGES := clang-format-19 clang-tidy-19
 CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test lint format bench wheel clean build-packages lint-packages
@@ -60,7 +59,7 @@ build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
 lint-packages:
-	@scripts/install-packages $(LINT_PACKAGES)
+	@scripts/install-packages clang-format-19 clang-tidy-22 || scripts/install-packages clang-format-19 clang-tidy-19
 
 $(VENV)/.installed: pyproject.toml scripts/make-venv | build-packages
 	scripts/make-venv $(VENV)

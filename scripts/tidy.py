@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "treadle-lint"
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+# From version 21 it skips system headers, which makes it ten times as fast.
+TOOL = shutil.which("clang-tidy-22") or "clang-tidy-19"
+TIDY = [TOOL, "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 
 
 def output_of(*command: str | Path) -> str:

@@ -118,7 +118,9 @@ std::optional<Sum> NormalForms::read(const Expr& expr) {
   if (const auto* node = expr.as<Binary>()) return read_binary(*node, expr);
   if (const auto* node = expr.as<Cast>(); node && node->value.type().is_integer()) {
     Sum value = exact(node->value);
-    if (fits(value, node->type)) return value;
+    // A cast of something that is large at any size is there to wrap it.
+    if (fits(value, node->type) && intersection(bounds(value), bounds(value, Sizes::typical)).fits(node->type))
+      return value;
   }
   return std::nullopt;
 }
@@ -200,11 +202,6 @@ Expr NormalForms::simplify_operands(const Expr& expr) {
   if (const auto* node = result.as<Binary>(); node && node->a.type().is_bool()) {
     if (node->op == BinaryOp::logical_or && identical(node->a, node->b)) return node->a;
     if (node->op == BinaryOp::logical_and && identical(node->a, node->b)) return node->a;
-  }
-  if (const auto* node = result.as<Call>(); node && node->intrinsic == Intrinsic::pow) {
-    // A square is rounded once either way.
-    const auto* exponent = unbroadcast(node->operands[1]).as<FloatImm>();
-    if (exponent && exponent->value == 2) return node->operands[0] * node->operands[0];
   }
   if (const auto* node = result.as<Select>(); node && identical(node->then, node->otherwise)) return node->then;
   if (const auto* node = result.as<Ramp>(); node && is_constant(node->stride, 0))

@@ -53,6 +53,7 @@ class ArithmeticLowerer : public ScopedRewriter {
     if (!original || !expr.type().is_integer()) return lowered;
     const Binary& node = *lowered.as<Binary>();
     if (node.op == BinaryOp::floor_div || node.op == BinaryOp::floor_mod) return lower_division(node, *original);
+    if (is_division(node.op)) return truncating(node, *original);
     if (is_shift(node.op) && !analyzer().bounds(original->b).within({0, expr.type().bits - 1}))
       return lower_shift(node);
     const bool may_overflow = node.op <= BinaryOp::mul && is_in_launch_ && expr.type().is_signed() &&
@@ -62,6 +63,19 @@ class ArithmeticLowerer : public ScopedRewriter {
 
   bool is_nonnegative(const Expr& expr) { return analyzer().can_prove(ge(expr, 0)); }
 
+  /// `node` is a `div` or `mod`. The smallest integer divided by -1 overflows too.
+  Expr truncating(const Binary& node, const Binary& original) {
+    const DataType type = node.a.type();
+    const bool may_overflow = is_in_launch_ && type.is_signed() && type.bits >= 32 &&
+                              Bounds::exactly(-1).within(analyzer().bounds(original.b)) &&
+                              analyzer().bounds(original.a).min == Bounds::of(type).min;
+    if (!may_overflow) return binary(node.op, node.a, node.b);
+    const Expr negates = eq(node.b, -1);
+    const Expr safe = binary(node.op, node.a, select(negates, constant(type, 1), node.b));
+    if (node.op == BinaryOp::mod) return safe;
+    return select(negates, cast(type, constant(unsigned_like(type), 0) - to_unsigned(node.a)), safe);
+  }
+
   Expr lower_division(const Binary& node, const Binary& original) {
     const bool wants_quotient = node.op == BinaryOp::floor_div;
     const DataType type = node.a.type();
@@ -70,8 +84,8 @@ class ArithmeticLowerer : public ScopedRewriter {
       return wants_quotient ? binary(BinaryOp::shift_right, node.a, std::countr_zero(static_cast<uint64_t>(divisor)))
                             : binary(BinaryOp::bit_and, node.a, divisor - 1);
     }
-    const Expr quotient = binary(BinaryOp::div, node.a, node.b);
-    const Expr remainder = binary(BinaryOp::mod, node.a, node.b);
+    const Expr quotient = truncating({BinaryOp::div, node.a, node.b}, original);
+    const Expr remainder = truncating({BinaryOp::mod, node.a, node.b}, original);
     const bool divisor_is_positive = is_nonnegative(original.b);
     if (divisor_is_positive && is_nonnegative(original.a)) return wants_quotient ? quotient : remainder;
     const Expr rounded_up =
