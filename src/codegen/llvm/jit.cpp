@@ -30,6 +30,9 @@ constexpr std::string_view kVectorisingPasses =
     "instcombine<no-verify-fixpoint>,early-cse<memssa>,loop-mssa(licm),loop(indvars),loop-vectorize,";
 constexpr std::string_view kLastPasses = "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg";
 
+/// LLVM's best code generator takes time that grows as the square of a block's length: seconds, at this one.
+constexpr size_t kLongestPolishedBlock = 8192;
+
 void check(llvm::Error error) {
   if (error) throw DeviceError("LLVM has failed: {}", llvm::toString(std::move(error)));
 }
@@ -44,16 +47,16 @@ T checked(llvm::Expected<T> result) {
 /// It goes through LLVM's C interface, which is the same in every version and spares us the heaviest headers.
 class Machine {
  public:
-  static Machine& of(const Target& target) {
-    thread_local std::map<std::pair<std::string, std::string>, Machine> machines;
-    return machines.try_emplace({target.arch, target.features}, target).first->second;
+  static Machine& of(const Target& target, LLVMCodeGenOptLevel effort = LLVMCodeGenLevelDefault) {
+    thread_local std::map<std::tuple<std::string, std::string, LLVMCodeGenOptLevel>, Machine> machines;
+    return machines.try_emplace({target.arch, target.features, effort}, target, effort).first->second;
   }
 
-  explicit Machine(const Target& target) : triple_(target.triple) {
+  Machine(const Target& target, LLVMCodeGenOptLevel effort) : triple_(target.triple) {
     LLVMTargetRef back_end = nullptr;
     ensure(LLVMGetTargetFromTriple(triple_.c_str(), &back_end, nullptr) == 0, "the target is resolved");
     machine_.reset(LLVMCreateTargetMachine(back_end, triple_.c_str(), target.arch.c_str(), target.features.c_str(),
-                                           LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
+                                           effort, LLVMRelocPIC, LLVMCodeModelSmall));
   }
 
   void prepare(llvm::Module& module) const {
@@ -140,6 +143,13 @@ bool has_vectors(const llvm::Module& module) {
   });
 }
 
+LLVMCodeGenOptLevel effort_for(const llvm::Module& module) {
+  const bool has_long_block = llvm::any_of(module, [](const llvm::Function& function) {
+    return llvm::any_of(function, [](const llvm::BasicBlock& block) { return block.size() > kLongestPolishedBlock; });
+  });
+  return has_long_block ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault;
+}
+
 std::map<std::string, void*> imports_of(const llvm::Module& module) {
   std::map<std::string, void*> imports;
   for (const llvm::Function& function : module) {
@@ -172,7 +182,7 @@ CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
   llvm::raw_string_ostream(result.source) << module;
   const auto imports = imports_of(module);
   const auto code = std::make_shared<LoadedCode>();
-  code->load(machine.make_object(module), imports);
+  code->load(Machine::of(target, effort_for(module)).make_object(module), imports);
   for (auto& [entry, failures] : emitted) {
     result.kernels.push_back(runtime::make_cpu_kernel(code->entry(entry->getName().str()), std::move(failures), code));
   }
