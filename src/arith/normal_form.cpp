@@ -12,6 +12,7 @@ namespace {
 // Past these, an expression is not index arithmetic, and expanding it would only cost time.
 constexpr size_t kMostTerms = 48;
 constexpr size_t kHighestDegree = 8;
+constexpr Wide kLargestStride = Wide{1} << 32;
 
 bool is_scalar_integer(DataType type) { return type.is_integer() && type.is_scalar(); }
 bool is_index_type(DataType type) { return type == kInt32 || type == kInt64; }
@@ -79,7 +80,9 @@ AtomId NormalForms::compound(Atom::Kind kind, const Sum& a, const Sum& b) {
 bool NormalForms::fits(const Sum& sum, DataType type) {
   if (bounds(sum).fits(type)) return true;
   const bool is_trusted = type == kInt64 || (type == kInt32 && arithmetic_ == Arithmetic::indices);
-  return is_trusted && bounds(sum, Sizes::typical).fits(kInt64);
+  const auto is_stride = [](Wide scale) { return Bounds::exactly(scale).magnitude() <= kLargestStride; };
+  return is_trusted && std::ranges::all_of(sum.terms, is_stride, &Term::scale) &&
+         bounds(sum, Sizes::typical).fits(kInt64);
 }
 
 Sum NormalForms::exact(const Expr& expr) {

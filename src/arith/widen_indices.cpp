@@ -3,10 +3,9 @@
 //   for i in range(50000):                      for i in range(int64(50000)):
 //     B[i * 50000] = i * 1103515245      =>       B[i * int64(50000)] = int32(i) * 1103515245
 //
-// Indices, extents and layouts are always widened, and stored values only if
-// they cannot wrap. A comparison or a named value could be
-// either, so it is widened if it is made of loop variables and sizes and stays near the range of an int32.
-// Needs: no blocks.
+// In indices, extents, layouts, bindings and predicates, sums and products are widened, and so is a quotient or a
+// remainder of loop variables and sizes that is not plainly a hash. Elsewhere an int32 keeps wrapping, except for a sum
+// of loop variables and sizes that is compared or named. Needs: no block has an allocation, a match or an init.
 
 #include "arith/widen_indices.h"
 
@@ -19,7 +18,8 @@ namespace treadle {
 namespace {
 
 constexpr int64_t kTypicalSize = 256;
-constexpr Bounds kNearInt32{-(Wide{1} << 32), Wide{1} << 32};
+/// Beyond this with small sizes, a number is a hash and not a position.
+constexpr Bounds kPositions{-(Wide{1} << 35), Wide{1} << 35};
 
 class IndexWidener : public Rewriter {
  public:
@@ -47,10 +47,11 @@ class IndexWidener : public Rewriter {
     if (const auto* node = expr.as<Binary>(); node && is_comparison(node->op) && node->a.type() == kInt32) {
       const Widened a = widen(node->a);
       const Widened b = widen(node->b);
+      const auto qualifies = [&](const Widened& wide) { return wide.is_faithful && is_position(wide); };
       const auto side = [&](const Widened& wide, const Expr& original) {
-        return is_modest(wide) ? wide.value : cast(kInt64, (*this)(original));
+        return qualifies(wide) ? wide.value : as_written(original);
       };
-      const bool has_index = (is_modest(a) && !as_int(a.value)) || (is_modest(b) && !as_int(b.value));
+      const bool has_index = (qualifies(a) && !as_int(a.value)) || (qualifies(b) && !as_int(b.value));
       if (has_index) return Binary{node->op, side(a, node->a), side(b, node->b)};
     }
     if (expr.as<Binary>() && expr.type() == kInt32 && expr.effect() == Effect::none &&
@@ -64,7 +65,7 @@ class IndexWidener : public Rewriter {
   Stmt rewrite(const Stmt& stmt) override {
     return match(
         stmt,
-        [&](Store store) -> Stmt {
+        [&](const Store& store) -> Stmt {
           return Store{replacement(store.buffer), indices(store.indices), (*this)(store.value), (*this)(store.mask),
                        store.is_streaming};
         },
@@ -77,6 +78,22 @@ class IndexWidener : public Rewriter {
           for (ThreadIndex& index : launch.indices) widen_range(index.var, index.extent);
           launch.body = (*this)(launch.body);
           return launch;
+        },
+        [&](const Block& original) -> Stmt {
+          Block block{.name = original.name, .iterators = original.iterators};
+          for (Iterator& iterator : block.iterators) {
+            iterator.binding = widen(iterator.binding).value;
+            widen_range(iterator.var, iterator.extent);
+          }
+          for (const Expr& condition : conjuncts(original.predicate)) {
+            const auto* test = condition.as<Binary>();
+            const bool compares_indices = test && is_comparison(test->op) && test->a.type() == kInt32;
+            block.predicate =
+                both(block.predicate,
+                     compares_indices ? Binary{test->op, operand(test->a), operand(test->b)} : (*this)(condition));
+          }
+          block.body = (*this)(original.body);
+          return block;
         },
         [&](const Let& let) -> Stmt {
           const Widened wide = widen(let.value);
@@ -106,10 +123,10 @@ class IndexWidener : public Rewriter {
   }
 
   void widen_range(Var& var, Expr& extent) {
-    const Expr as_written = (*this)(extent);
+    const Expr narrow = (*this)(extent);
     extent = widen(extent).value;
     var = widen_variable(var);
-    actual_.bind_range(var, as_written);
+    actual_.bind_range(var, narrow);
     typical_.bind_range(var, extent);
   }
 
@@ -118,8 +135,14 @@ class IndexWidener : public Rewriter {
     return exprs;
   }
 
-  bool is_modest(const Widened& wide) {
-    return wide.is_index && wide.is_faithful && typical_.bounds(wide.value).within(kNearInt32);
+  bool is_position(const Widened& wide) { return wide.is_index && typical_.bounds(wide.value).within(kPositions); }
+
+  Expr as_written(const Expr& expr) { return cast(kInt64.with_lanes(expr.type().lanes), (*this)(expr)); }
+
+  /// For an operation whose result depends on whether `expr` wrapped.
+  Expr operand(const Expr& expr) {
+    const Widened wide = widen(expr);
+    return expr.type().bits == 64 || is_position(wide) ? wide.value : as_written(expr);
   }
 
   Widened widen(const Expr& expr) {
@@ -129,7 +152,6 @@ class IndexWidener : public Rewriter {
   }
 
   Widened widen_node(const Expr& expr) {
-    const DataType wide_type = kInt64.with_lanes(expr.type().lanes);
     if (!expr.type().is_integer()) return {};
     if (const auto known = wide_vars_.find(Var::from(expr)); known != wide_vars_.end()) {
       return {.value = known->second, .is_index = true, .is_exact = actual_.bounds(known->second).fits(kInt32)};
@@ -139,17 +161,22 @@ class IndexWidener : public Rewriter {
     const auto* node = expr.as<Binary>();
     const auto* conversion = expr.as<Cast>();
     const bool is_arithmetic = node ? node->op <= BinaryOp::max : expr.as<Ramp>() || expr.as<Broadcast>();
-    if (conversion && conversion->type == kInt64 && conversion->value.type() == kInt32) return widen(conversion->value);
-    if (!is_arithmetic || !expr.type().is_signed() || expr.type().bits < 32) return {cast(wide_type, (*this)(expr))};
+    if (conversion && conversion->type == kInt64 && conversion->value.type() == kInt32) {
+      Widened wide = widen(conversion->value);
+      wide.is_index = is_position(wide);
+      wide.value = operand(conversion->value);
+      return wide;
+    }
+    if (!is_arithmetic || !expr.type().is_signed() || expr.type().bits < 32) return {as_written(expr)};
 
     Widened result{.is_index = true};
     const bool sees_high_bits = node && node->op > BinaryOp::mul;
-    result.value = map_operands(expr, [&](const Expr& operand) {
-      const Widened wide = widen(operand);
+    result.value = map_operands(expr, [&](const Expr& part) {
+      const Widened wide = widen(part);
       result.is_index &= wide.is_index;
       result.is_exact &= wide.is_exact;
-      result.is_faithful &= sees_high_bits ? is_modest(wide) : wide.is_faithful;
-      return wide.value;
+      result.is_faithful &= wide.is_faithful && (!sees_high_bits || wide.is_exact || !is_position(wide));
+      return sees_high_bits ? operand(part) : wide.value;
     });
     result.is_exact = result.is_exact && result.is_index && actual_.bounds(result.value).fits(kInt32);
     return result;

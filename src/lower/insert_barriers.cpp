@@ -11,7 +11,7 @@
 // Needs: flat buffers, and threads still as loops. `form_launches` then sees that every thread reaches each barrier.
 // Leaves alone: native kernels, whose authors place their own.
 
-#include "arith/analyzer.h"
+#include "arith/dependence.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
 #include "lower/passes.h"
@@ -30,7 +30,7 @@ struct Ownership {
   bool operator==(const Ownership&) const = default;
 };
 
-struct Access {
+struct Touch {
   Buffer buffer;
   Expr index;
   Bounds elements;
@@ -40,17 +40,17 @@ struct Access {
   std::optional<std::vector<Ownership>> owner;
 };
 
-using Accesses = std::vector<Access>;
+using Touches = std::vector<Touch>;
 
 /// A statement, with the accesses that may come before its first barrier and after its last.
 struct Summary {
   Stmt stmt;
-  Accesses head;
-  Accesses tail;
+  Touches head;
+  Touches tail;
   bool always_syncs = false;
 };
 
-void append(Accesses& to, const Accesses& more) { to.insert(to.end(), more.begin(), more.end()); }
+void append(Touches& to, const Touches& more) { to.insert(to.end(), more.begin(), more.end()); }
 
 class BarrierPlanner {
  public:
@@ -60,7 +60,13 @@ class BarrierPlanner {
     });
   }
 
-  Stmt plan(const Stmt& kernel) { return axes_.empty() ? kernel : summarize(kernel).stmt; }
+  Stmt plan(const Stmt& kernel) {
+    if (axes_.empty()) return kernel;
+    for (Access& access : accesses_in(kernel, analyzer_)) {
+      if (access.is_write && access.buffer) stores_[access.path.back()->address()] = std::move(access);
+    }
+    return summarize(kernel).stmt;
+  }
 
  private:
   Summary summarize(const Stmt& stmt) {
@@ -71,7 +77,7 @@ class BarrierPlanner {
 
   Summary summarize(const auto& /*leaf*/, const Stmt& stmt) {
     if (is_block_barrier(stmt)) return {.stmt = stmt, .always_syncs = true};
-    Accesses accesses = accesses_in(stmt);
+    Touches accesses = touches_in(stmt);
     if (const auto* store = stmt.as<Store>()) record(accesses, store->buffer, store->indices[0], true, stmt.address());
     return {stmt, accesses, accesses};
   }
@@ -127,7 +133,7 @@ class BarrierPlanner {
   Summary summarize(const While& loop, const Stmt& /*stmt*/) {
     Summary summary = after(loop.condition, loop.body);
     repeat(summary, loop.body, Var());
-    const Accesses test = accesses_in(loop.condition);
+    const Touches test = touches_in(loop.condition);
     if (conflict(summary.tail, test)) summary.stmt = sequence({summary.stmt, block_barrier()});
     append(summary.tail, test);
     summary.always_syncs = false;
@@ -137,7 +143,7 @@ class BarrierPlanner {
 
   /// `body`, run after `header` has been evaluated.
   Summary after(const Expr& header, const Stmt& body) {
-    Summary summary{.head = accesses_in(header)};
+    Summary summary{.head = touches_in(header)};
     summary.tail = summary.head;
     follow(summary, summarize(body));
     return summary;
@@ -161,32 +167,50 @@ class BarrierPlanner {
   void repeat(Summary& summary, const Stmt& body, const Var& counter) {
     const bool may_skip_barriers = jumps_out(body);
     if (may_skip_barriers) {
-      summary.tail = accesses_in(body);
+      summary.tail = touches_in(body);
       walk(body, [&](const Store& store) { record(summary.tail, store.buffer, store.indices[0], true, nullptr); });
       summary.always_syncs = false;
     }
-    if (conflict(summary.tail, summary.head, threads_.empty() ? &counter : nullptr)) {
+    if (conflict(summary.tail, summary.head, &counter)) {
       summary.stmt = sequence({block_barrier(), summary.stmt});
     }
   }
 
-  /// `across` is the counter of the loop between the two, if that loop is outside the thread loops.
-  static bool conflict(const Accesses& earlier, const Accesses& later, const Var* across = nullptr) {
-    const auto clash = [&](const Access& a, const Access& b) {
+  /// Whether a store never writes in one thread what it wrote in another at a different step of the loop.
+  bool is_cooperative(const void* store, const Var& counter) {
+    const Access& access = stores_.at(store);
+    VarSet threads;
+    VarSet varying;
+    bool is_inside = !counter;
+    for (const LoopRange& loop : access.loops) {
+      is_inside |= loop.var == counter;
+      if (loop.axis && axes_.contains(*loop.axis)) threads.insert(loop.var);
+      if (is_inside || threads.contains(loop.var)) varying.insert(loop.var);
+    }
+    const std::optional<VarSet> pinned = pinned_variables(access, access, varying, analyzer_);
+    return !pinned || pinned->contains(counter) ||
+           (threads.size() >= axes_.size() && std::ranges::includes(*pinned, threads));
+  }
+
+  /// `across` is the counter of the loop whose iterations the two are in, if they are in different ones.
+  bool conflict(const Touches& earlier, const Touches& later, const Var* across = nullptr) {
+    const auto clash = [&](const Touch& a, const Touch& b) {
       if (a.buffer->data != b.buffer->data || !(a.writes || b.writes)) return false;
-      if (a.writes && b.writes && a.statement && a.statement == b.statement) return false;  // a cooperative fetch
+      if (across && a.statement && a.statement == b.statement && is_cooperative(a.statement, *across)) return false;
       const bool is_one_nest = a.buffer->scope == Scope::global && a.nest && a.nest == b.nest;
-      if (is_one_nest && (!across || (identical(a.index, b.index) && !uses(a.index, *across)))) return false;
+      const bool is_outside_threads = across && threads_.empty();
+      if (is_one_nest && (!is_outside_threads || (identical(a.index, b.index) && !uses(a.index, *across))))
+        return false;
       if (a.buffer != b.buffer) return true;
       return !(a.owner && a.owner == b.owner) && a.elements.min <= b.elements.max && b.elements.min <= a.elements.max;
     };
-    return std::ranges::any_of(earlier, [&](const Access& a) {
-      return std::ranges::any_of(later, [&](const Access& b) { return clash(a, b); });
+    return std::ranges::any_of(earlier, [&](const Touch& a) {
+      return std::ranges::any_of(later, [&](const Touch& b) { return clash(a, b); });
     });
   }
 
-  Accesses accesses_in(const auto& root) {
-    Accesses found;
+  Touches touches_in(const auto& root) {
+    Touches found;
     const auto anywhere = [&](const Buffer& buffer) {
       if (buffer->scope != Scope::local) found.push_back({.buffer = buffer, .writes = true});
     };
@@ -196,11 +220,11 @@ class BarrierPlanner {
     return found;
   }
 
-  void record(Accesses& to, const Buffer& buffer, const Expr& index, bool writes, const void* statement) {
+  void record(Touches& to, const Buffer& buffer, const Expr& index, bool writes, const void* statement) {
     if (buffer->scope == Scope::local || !written_.contains(buffer->data)) return;
     std::map<ThreadAxis, const For*> loops;
     for (const Stmt& loop : threads_) loops[loop.as<For>()->axis] = loop.as<For>();
-    Access access{buffer, index, analyzer_.bounds(index), writes, statement};
+    Touch access{buffer, index, analyzer_.bounds(index), writes, statement};
     if (loops.size() == axes_.size()) {
       access.nest = threads_.front().address();
       access.owner = owner_of(index, loops);
@@ -223,6 +247,7 @@ class BarrierPlanner {
 
   Analyzer& analyzer_;
   VarSet written_;
+  std::map<const void*, Access> stores_;
   std::set<ThreadAxis> axes_;  // those with more than one thread
   std::vector<Stmt> threads_;  // the thread loops around the current statement, outermost first
 };

@@ -49,7 +49,7 @@ class FormulaWriter {
 
   bool write(const Expr& expr) {
     const DataType type = expr.type();
-    if (type.is_float() || type.is_vector() || type == kUInt64 || tokens.size() > kMostTokens) return false;
+    if (type.is_float() || type.is_vector() || tokens.size() > kMostTokens) return false;
     return with_stack_room([&] {
       return match(
           expr, [&](const IntImm& node) { return put(Op::constant, node.value); },
@@ -66,6 +66,7 @@ class FormulaWriter {
             return write(node.condition) && write(node.then) && write(node.otherwise) && put(Op::select);
           },
           [&](const Binary& node) {
+            if (node.a.type() == kUInt64) return false;  // the plan's arithmetic is signed
             const bool swaps = node.op == BinaryOp::gt || node.op == BinaryOp::ge;
             return write(swaps ? node.b : node.a) && write(swaps ? node.a : node.b) && put(operator_of(node.op)) &&
                    wrap(type);

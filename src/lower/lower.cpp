@@ -25,8 +25,8 @@ constexpr Step kLowering[] = {
     {"hoist_inits", hoist_inits},
     {"check_thread_sharing", check_thread_sharing, kOnlyGpus},
     {"place_buffers", place_buffers},
+    {"widen_indices", widen},  // while bindings and predicates can still be told from values
     {"remove_blocks", remove_blocks},
-    {"widen_indices", widen},
     {"flatten_buffers", flatten_buffers},
     {"fit_to_target", fit_to_target},
     {"insert_barriers", insert_barriers, kOnlyGpus},  // before unrolling; no later pass moves an access past one

@@ -128,7 +128,12 @@ class Namer : public Rewriter {
   explicit Namer(std::multimap<size_t, Candidate> definitions) : definitions_(std::move(definitions)) {}
 
  private:
-  using Lets = std::vector<std::pair<Var, Expr>>;
+  struct Definition {
+    Var name;
+    Expr value;
+    Expr original;
+  };
+  using Lets = std::vector<Definition>;
 
   Expr rewrite(const Expr& expr) override {
     const auto name = names_.find(expr);
@@ -138,9 +143,12 @@ class Namer : public Rewriter {
   Stmt rewrite(const Stmt& stmt) override {
     const Lets lets = define(next_++);
     const auto* seq = stmt.as<Seq>();
-    if (!seq) return around(lets, rewrite_children(stmt));
+    return around(lets, seq ? rewrite_members(*seq) : rewrite_children(stmt));
+  }
+
+  Stmt rewrite_members(const Seq& seq) {
     std::vector<std::pair<Lets, Stmt>> members;
-    for (const Stmt& member : seq->body) {
+    for (const Stmt& member : seq.body) {
       Lets before = define(next_);
       members.emplace_back(std::move(before), (*this)(member));
     }
@@ -150,7 +158,7 @@ class Namer : public Rewriter {
       rest.push_back(member->second);
       if (!member->first.empty()) rest = {around(member->first, in_order())};
     }
-    return around(lets, in_order());
+    return in_order();
   }
 
   /// Takes the definitions that go before a statement.
@@ -159,15 +167,19 @@ class Namer : public Rewriter {
     const auto [first, last] = definitions_.equal_range(statement);
     for (auto entry = first; entry != last; ++entry) {
       const Candidate& candidate = entry->second;
-      lets.emplace_back(Var(candidate.name, kInt64), rewrite_apart(candidate.value));
-      names_[candidate.value] = lets.back().first;
+      lets.push_back({Var(candidate.name, kInt64), rewrite_apart(candidate.value), candidate.value});
+      names_[candidate.value] = lets.back().name;
     }
     definitions_.erase(first, last);
     return lets;
   }
 
-  static Stmt around(const Lets& lets, Stmt body) {
-    for (auto let = lets.rbegin(); let != lets.rend(); ++let) body = Let{let->first, let->second, body};
+  /// The names end with `body`.
+  Stmt around(const Lets& lets, Stmt body) {
+    for (auto let = lets.rbegin(); let != lets.rend(); ++let) {
+      body = Let{let->name, let->value, body};
+      names_.erase(let->original);
+    }
     return body;
   }
 

@@ -61,8 +61,8 @@ class HostSplitter {
   Slot new_slot(const Var& var) { return slots_[var] = result_.plan.slots++; }
 
   static ProgramError outside_kernel() {
-    return ProgramError("this is outside every kernel, and there the host can only do integer arithmetic on sizes")
-        .help("bind a loop around it to a GPU thread axis, or leave the whole function unscheduled");
+    return ProgramError("no loop around this is bound to GPU threads, so it is outside every kernel")
+        .help("bind one to blockIdx.x or threadIdx.x; outside kernels the host only does integer arithmetic on sizes");
   }
 
   Formula formula(const Expr& expr) const {

@@ -105,13 +105,8 @@ class Fuser : public Rewriter {
   std::unordered_map<Expr, Expr, ByStructure, ByStructure> expanded_;
 };
 
-/// An int32 that was stored has wrapped. In an index it would not, so this hides its arithmetic from widening.
-Expr as_stored(const Expr& value) {
-  return value.type() == kInt32 && value.as<Binary>() ? cast(kInt32, cast(kUInt32, value)) : value;
-}
-
 std::optional<Definition> definition_of(const Map& map, const BufferMap<Definition>& known) {
-  Definition definition{.value = as_stored(map.stores[0].value)};
+  Definition definition{.value = map.stores[0].value};
   for (const Expr& index : map.stores[0].indices) {
     const Var var = Var::from(index);
     if (std::ranges::count(map.axes, var, &Axis::var) == 0 || std::ranges::count(definition.variables, var) > 0)

@@ -154,6 +154,7 @@ std::pair<size_t, std::vector<CrossLoad>> find_cross_loads(const FlatMap& map, c
   walk(stores_at(map, {}), [&](const Select& choice) {
     has_guards |= choice.then.effect() != Effect::none || choice.otherwise.effect() != Effect::none;
   });
+  if (has_guards && map.has_strides) return {};  // no bound on the index says whether such a load is safe
   for (const Expr& expr : loads_of(map)) {
     const Load& load = *expr.as<Load>();
     const Expr& index = load.indices[0];

@@ -87,6 +87,7 @@ bool points_are_independent(const Stmt& nest, const Map& map, Analyzer& analyzer
 class BufferFlattener : public Rewriter {
  public:
   std::vector<Buffer> views;
+  bool has_strides = false;
 
   Expr index_of(const Buffer& buffer, const std::vector<Expr>& indices) {
     const std::vector<Expr> strides = strides_of(buffer);
@@ -99,6 +100,7 @@ class BufferFlattener : public Rewriter {
     if (replacement(buffer) != buffer) return replacement(buffer);
     BufferInfo info = *buffer;
     info.shape = {span_of(buffer)};
+    has_strides |= !info.strides.empty();
     info.strides.clear();
     replace(buffer, views.emplace_back(std::move(info)));
     return views.back();
@@ -234,6 +236,7 @@ FlatMap flatten(const Map& map, Analyzer& analyzer) {
         {buffers.view_of(store.buffer), {buffers.index_of(store.buffer, store.indices)}, buffers(store.value)});
   }
   flat.views = buffers.views;
+  flat.has_strides = buffers.has_strides;
   // Only indices are simplified, since `analyzer` may take for granted that nothing wraps.
   const auto simplify_index = [&](const Load& load) -> std::optional<Expr> {
     if (load.indices[0].effect() != Effect::none) return std::nullopt;

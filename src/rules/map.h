@@ -29,6 +29,7 @@ std::optional<Map> as_map(const Stmt& nest, const VarSet& sizes, Analyzer& analy
 /// neighbours that every expression treats as one have been merged.
 struct FlatMap : Map {
   std::vector<Buffer> views;
+  bool has_strides = false;  ///< some buffer had strides of its own, so an index may be negative
 
   /// `nest` under the declarations of the views.
   Stmt declare_views(Stmt nest) const;

@@ -244,3 +244,15 @@ def test_work_outside_every_kernel_is_refused():
 def test_gpu_threads_are_refused_on_a_cpu():
     with pytest.raises(td.ProgramError, match="runs on GPU threads, but the target is `llvm`"):
         td.compile(tiled(1, 4, 4), "llvm")
+
+
+@pytest.mark.parametrize(("step", "expected"), [(1, 1), (128, 0)])
+def test_rounds_that_write_over_each_other_are_kept_in_order(step, expected):
+    @T.prim_func
+    def slide(A: T.Buffer((8, 128), "float32"), B: T.Buffer((1024,), "float32")):
+        for _ in T.thread_binding(1, "blockIdx.x"):
+            for r in range(8):
+                for t in T.thread_binding(128, "threadIdx.x"):
+                    B[r * step + t] = A[r, t]
+
+    assert barriers(slide) == expected

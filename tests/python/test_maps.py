@@ -179,3 +179,41 @@ def test_symbolic_sizes_still_get_wide_accesses_and_narrow_indices():
     assert "float4" in source
     assert "long long" not in source
     assert " / " not in source
+
+
+def test_a_named_hash_has_one_value_in_an_index_and_outside_it(run, target):
+    @T.prim_func
+    def look_up(H: T.Buffer((64,), "int32"), A: T.Buffer((1000,), "int32"), B: T.Buffer((64,), "int32")):
+        for i in range(64):
+            of_data = H[i] * 1103515245 % 1000
+            of_counter = i * 1103515245
+            B[i] = A[of_data] - of_data + A[of_counter % 1000] * (of_counter % 1000)
+
+    h, a, b = distinct(64, "int32"), distinct(1000, "int32"), np.zeros(64, "int32")
+    run(look_up, target, h, a, b)
+    of_data, of_counter = h * 1103515245 % 1000, np.arange(64, dtype="int32") * 1103515245 % 1000
+    np.testing.assert_array_equal(b, a[of_data] - of_data + a[of_counter] * of_counter)
+
+
+def test_hashes_of_a_counter_wrap_at_any_symbolic_size(run, target):
+    def element(i):
+        wide = i.astype("int64") * 2685821657736338 % 1000
+        return te.if_then_else(i * 40503 % 7 == 3, -wide, wide)
+
+    i = np.arange(100_000, dtype="int32")
+    wide = i.astype("int64") * 2685821657736338 % 1000
+    check(run, target, [te.compute((te.var("n"),), element)], [], np.where(i * 40503 % 7 == 3, -wide, wide))
+
+
+def test_symbolic_offsets_are_bound_from_the_tensors(run, target):
+    @T.prim_func
+    def add_one(a: T.handle, b: T.handle):
+        n = T.int32()
+        A = T.match_buffer(a, (n,), "float32", offset_factor=1)
+        B = T.match_buffer(b, (n,), "float32", offset_factor=1)
+        for i in range(n):
+            B[i] = A[i] + 1
+
+    a, b = distinct(1003), np.zeros(1003, "float32")
+    run(add_one, target, a, b)
+    np.testing.assert_array_equal(b, a + 1)
