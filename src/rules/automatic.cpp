@@ -84,8 +84,9 @@ Function schedule_stages(const RuleContext& context) {
     for (Stmt& stage : stages) {
       const Site site = stage.site();
       const SiteScope here(site);
-      Analyzer analyzer(context.function, Arithmetic::indices);
-      if (const std::optional<Map> map = as_map(stage, sizes, analyzer)) {
+      Analyzer as_written(context.function, Arithmetic::indices);
+      if (const std::optional<Map> map = as_map(stage, sizes, as_written)) {
+        Analyzer analyzer(context.function, Arithmetic::values);  // what is still int32 in a map is meant to wrap
         const FlatMap flat = flatten(*map, analyzer);
         stage = flat.declare_views(
             (context.target.is_gpu() ? schedule_gpu_map : schedule_cpu_map)(flat, context, analyzer));

@@ -90,7 +90,12 @@ class BufferFlattener : public Rewriter {
   bool has_strides = false;
 
   Expr index_of(const Buffer& buffer, const std::vector<Expr>& indices) {
-    const std::vector<Expr> strides = strides_of(buffer);
+    std::vector<Expr> strides = strides_of(buffer);
+    for (Expr& stride : strides) {
+      Analyzer layout(Arithmetic::indices);  // so that `n + 1` is worked out in 64 bits
+      for (const Var& size : variables_in(stride)) layout.bind_size(size);
+      if (buffer->strides.empty()) stride = layout.simplify(stride);
+    }
     Expr index = int64(0);
     for (size_t axis = 0; axis < indices.size(); ++axis) index = index + (*this)(indices[axis]) * strides[axis];
     return index;
@@ -237,7 +242,6 @@ FlatMap flatten(const Map& map, Analyzer& analyzer) {
   }
   flat.views = buffers.views;
   flat.has_strides = buffers.has_strides;
-  // Only indices are simplified, since `analyzer` may take for granted that nothing wraps.
   const auto simplify_index = [&](const Load& load) -> std::optional<Expr> {
     if (load.indices[0].effect() != Effect::none) return std::nullopt;
     return Load{load.buffer, {analyzer.simplify(load.indices[0])}, load.mask};
