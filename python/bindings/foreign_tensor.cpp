@@ -125,6 +125,23 @@ TensorClass class_of(nb::handle object) {
   return found;
 }
 
+// PyTorch's lazy negation
+
+/// PyTorch may note that a view is negated instead of negating it, and DLPack does not pass that on.
+void refuse_if_negated(nb::handle object) {
+  static const nb::handle name = PyUnicode_InternFromString("is_neg");
+  const nb::object is_negated = nb::getattr(object, name, nb::none());
+  if (is_negated.is_none() || is_negated().ptr() != Py_True) return;
+  throw ArgumentError("this view is lazily negated, so its memory holds the opposite of its values")
+      .help("pass `x.resolve_neg()`");
+}
+
+/// Asking is slow, and such views come from `z.conj().imag`, which is every other float of its memory.
+bool may_be_negated(const TensorView& view) {
+  const auto is_one = [](int64_t extent) { return extent == 1; };
+  return view.type.is_float() && (!view.is_compact() || std::ranges::all_of(view.shape, is_one));
+}
+
 // DLPack capsules
 
 /// A view of the tensor with its lanes as one more axis. `owner` comes to hold the longer shape too.
@@ -228,6 +245,7 @@ bool peek_tensor(nb::handle object, TensorView& view, const dlpack::ExchangeTabl
   dlpack::Tensor tensor;
   if (found.table->export_borrowed(object.ptr(), &tensor) != 0) throw nb::python_error();
   view = dlpack::view_of(tensor);
+  if (may_be_negated(view)) refuse_if_negated(object);
   return tensor.type.lanes == 1;
 }
 
@@ -239,8 +257,9 @@ std::optional<BorrowedTensor> borrow_tensor(nb::handle object) {
     return BorrowedTensor{tensor->view(), tensor->type().lanes, tensor};
   }
   if (PyCapsule_CheckExact(object.ptr())) return consume(object);
-  if (nb::hasattr(object, "__dlpack__")) return consume(export_capsule(object));
-  return std::nullopt;
+  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
+  refuse_if_negated(object);
+  return consume(export_capsule(object));
 }
 
 runtime::Stream current_stream(Device device, const dlpack::ExchangeTable* table) {

@@ -11,9 +11,9 @@
 
 namespace treadle::python {
 
-/// Fills `view` if the object is a treadle tensor, a NumPy array, or of a type with DLPack's table of C functions. It
-/// runs no Python code and allocates nothing once it knows the type. The view lasts while the object is left unchanged.
-/// `table` is set to the type's, if it has one.
+/// Fills `view` if the object is a treadle tensor, a NumPy array, or of a type with DLPack's table of C functions. For
+/// a compact tensor of a known type it runs no Python code. The view lasts while the object is left unchanged. `table`
+/// is set to the type's, if it has one.
 bool peek_tensor(nb::handle object, runtime::TensorView& view, const runtime::dlpack::ExchangeTable*& table);
 
 struct BorrowedTensor {

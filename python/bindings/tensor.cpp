@@ -128,6 +128,8 @@ BorrowedTensor require_tensor(nb::handle object) {
 
 /// What to copy from. NumPy makes its own arrays and plain Python data compact, and converts them to `type`.
 BorrowedTensor source_of(nb::handle data, nb::handle type) {
+  const bool is_pytorch = nb::hasattr(data, "resolve_neg");
+  if (is_pytorch) return require_tensor(data.attr("detach")().attr("resolve_neg")().attr("contiguous")());
   const bool is_foreign = nb::hasattr(data, "__dlpack__") && !nb::hasattr(data, "__array_interface__");
   if (is_foreign) return require_tensor(data);
   return require_tensor(numpy().attr("asarray")(data, type, "C"));
@@ -155,6 +157,13 @@ nb::object to_numpy(const Tensor& tensor) {
   nb::object array = numpy().attr("empty")(to_tuple(tensor.view().shape), numpy_type(tensor.type()));
   copy_unlocked(require_tensor(array).view, tensor.view());
   return array;
+}
+
+nb::object export_array(const Tensor& tensor, nb::handle type, std::optional<bool> copy) {
+  if (copy == false) {
+    throw ArgumentError("a tensor becomes a NumPy array by a copy").help("share its memory with `np.from_dlpack(x)`");
+  }
+  return numpy().attr("asarray")(to_numpy(tensor), type);
 }
 
 /// A capsule that shares the tensor's memory, with any lanes as the last axis: few libraries know vector types.
@@ -220,6 +229,10 @@ void bind_tensor_class(nb::module_& module) {
                    [](const Tensor& self) -> nb::typed<nb::tuple, int, nb::ellipsis> { return to_tuple(self.shape()); })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.type()); })
       .def_prop_ro("device", &Tensor::device)
+      // In the stub, the method `numpy` hides the module from all that follows it.
+      .def("__array__", export_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
+           nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> "
+                   "numpy.typing.NDArray[typing.Any]"))
       .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
            "A copy as a NumPy array, in which the lanes of a vector type are one more axis.")
       .def(

@@ -45,6 +45,22 @@ std::string strides_text(const TensorView& tensor, size_t rank, int unit) {
 
 bool fits(DataType type, int64_t value) { return wrap_to(type, value) == value && (value >= 0 || type.is_signed()); }
 
+/// The x for which `number == scale * x + rest`, if there is one.
+int64_t solve_linear(int64_t number, int64_t scale, int64_t rest) {
+  const int64_t product = saturating_sub(number, rest);
+  if (scale == 1) return product;
+  return scale == 0 || product == INT64_MIN ? 0 : product / scale;
+}
+
+/// -1 for a constant.
+int64_t last_slot_in(const Formula& formula) {
+  int64_t last = -1;
+  for (const Formula::Token& token : formula.tokens) {
+    if (token.op == Formula::Op::slot) last = std::max(last, token.operand);
+  }
+  return last;
+}
+
 class Binder {
  public:
   Binder(const Signature& signature, Device::Kind device_kind, std::span<const Argument> arguments,
@@ -155,13 +171,39 @@ class Binder {
     const TensorView& given = tensor(binding.parameter);
     if (binding.source == Binding::Source::extent) return given.shape[binding.axis];
     if (binding.source == Binding::Source::offset) return offset_of(binding.parameter);
-    return given.byte_stride(binding.axis) / spec(binding.parameter).type.bytes();
+    return stride_of(binding.parameter, binding.axis);
+  }
+
+  int64_t stride_of(size_t i, size_t axis) const { return tensor(i).byte_stride(axis) / spec(i).type.bytes(); }
+  bool stride_matters(size_t i, size_t axis) const { return tensor(i).shape[axis] != 1 && !tensor(i).is_empty(); }
+
+  /// The value for a slot that some stride which matters asks for, given the slots before it.
+  std::optional<int64_t> solve_by_any_stride(Slot slot) const {
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      for (size_t axis = 0; axis < spec(i).strides.size(); ++axis) {
+        const Formula& stride = spec(i).strides[axis];
+        if (last_slot_in(stride) != slot || !stride_matters(i, axis)) continue;
+        const auto stride_at = [&](uint64_t value) {
+          frame_[slot] = value;
+          return evaluate(stride, frame_);
+        };
+        const int64_t rest = stride_at(0);
+        const int64_t scale = saturating_sub(stride_at(1), rest);
+        if (scale != 0) return solve_linear(stride_of(i, axis), scale, rest);
+      }
+    }
+    return std::nullopt;
+  }
+
+  int64_t value_of(const Binding& binding) const {
+    if (binding.source == Binding::Source::stride && !stride_matters(binding.parameter, binding.axis)) {
+      if (const std::optional<int64_t> value = solve_by_any_stride(binding.slot)) return *value;
+    }
+    return solve_linear(number_of(binding), evaluate(binding.scale, frame_), evaluate(binding.rest, frame_));
   }
 
   int64_t solve(const Binding& binding) const {
-    const int64_t scale = evaluate(binding.scale, frame_);
-    int64_t value = saturating_sub(number_of(binding), evaluate(binding.rest, frame_));
-    if (scale != 1) value = scale == 0 || value == INT64_MIN ? 0 : value / scale;
+    const int64_t value = value_of(binding);
     if (value < 0 && binding.source == Binding::Source::extent) {
       refuse_shape(binding.parameter, fmt::format(" with {} >= 0", binding.name));
     }
@@ -233,10 +275,12 @@ class Binder {
                             strides_text(given, rank, wanted.type.bytes()))
             .help("pass a copy with that layout, or give each stride a symbolic variable of its own");
       }
-      if (stride == 0 && wanted.is_written) {
-        throw ArgumentError("{} is written by the function, but repeats one element along axis {}", subject(i), axis)
-            .help("{}", kHowToCompact);
-      }
+    }
+    if (wanted.is_written && may_overlap_itself(given)) {
+      throw ArgumentError("{} is written by the function, but with strides {} for shape {} it may repeat an element",
+                          subject(i), strides_text(given, given.shape.size(), given.type.bytes()),
+                          tuple_text(given.shape))
+          .help("{}", kHowToCompact);
     }
   }
 

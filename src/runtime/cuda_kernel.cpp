@@ -31,6 +31,12 @@ class Image {
         throw DeviceError("this function was compiled for another kind of GPU than cuda:{} ({})", id, gpu.name)
             .help("compile it for the target \"cuda -arch=sm_{}\"", gpu.compute_capability);
       }
+      if (result != Result::success && result != Result::out_of_memory) {
+        throw DeviceError("the driver could not load the compiled kernels: {}", to_string(result))
+            .help(
+                "NVRTC 13 needs driver 580 or later; for an older one, run `pip uninstall nvidia-cuda-nvrtc` and "
+                "`pip install 'treadle[cuda12]'`");
+      }
       check(result, "load the compiled kernels");
       return module;
     });

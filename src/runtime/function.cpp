@@ -1,6 +1,7 @@
 #include "runtime/function.h"
 
 #include <chrono>
+#include <ctime>
 
 #include "runtime/bind_arguments.h"
 #include "runtime/execute.h"
@@ -11,6 +12,14 @@ namespace treadle::runtime {
 namespace {
 
 constexpr std::chrono::microseconds kBriefTime(50);
+constexpr std::chrono::milliseconds kLongTime(5);
+
+/// Right only to a few milliseconds, but cheap enough to read around every call.
+std::chrono::nanoseconds coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 /// Hashes the slots that decide how long a call takes: all but addresses and floats.
 uint64_t hash_sizes(const Signature& signature, std::span<const uint64_t> frame) {
@@ -68,7 +77,14 @@ const Program* Call::choose_program(bool may_build) const {
 void Call::run(Stream stream) {
   if (!program_) program_ = choose_program(true);
   frame_.resize(std::max<size_t>(frame_.size(), program_->plan.slots));
-  if (is_brief_) return execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
+  if (is_brief_) {
+    // The time may depend on the tensors' contents too.
+    const auto start = coarse_now();
+    execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
+    is_brief_ = coarse_now() - start < kLongTime;
+    if (!is_brief_) function_.brief_sizes_.store(0, std::memory_order_relaxed);
+    return;
+  }
 
   const auto start = std::chrono::steady_clock::now();
   execute(program_->plan, program_->kernels, frame_.span(), device_, stream);

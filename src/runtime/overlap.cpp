@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "runtime/small_buffer.h"
+
 namespace treadle::runtime {
 namespace {
 
@@ -49,6 +51,25 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
     }
   }
   return true;
+}
+
+bool may_overlap_itself(const TensorView& tensor) {
+  struct Axis {
+    int64_t step;
+    int64_t extent;
+  };
+  SmallBuffer<Axis, 8> axes(tensor.shape.size());
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    const int64_t stride = tensor.byte_stride(axis);
+    axes[axis] = {std::max(stride, saturating_sub(0, stride)), tensor.shape[axis]};
+  }
+  std::ranges::sort(axes.span(), {}, &Axis::step);
+  int64_t span = tensor.type.bytes();
+  for (const auto [step, extent] : axes.span()) {
+    if (extent > 1 && step < span) return true;
+    span = saturating_add(span, saturating_mul(step, extent - 1));
+  }
+  return false;
 }
 
 bool are_same_elements(const TensorView& a, const TensorView& b) {

@@ -10,6 +10,9 @@ namespace treadle::runtime {
 /// columns of one matrix.
 bool may_overlap(const TensorView& a, const TensorView& b);
 
+/// False only if no two indices name the same byte. Slicing and transposing a compact tensor never make it true.
+bool may_overlap_itself(const TensorView& tensor);
+
 /// Whether each index names the same bytes in both.
 bool are_same_elements(const TensorView& a, const TensorView& b);
 

@@ -96,6 +96,15 @@ def test_a_pytorch_tensor_without_plain_data_is_refused(torch, double):
             double(tensor, torch.zeros(4))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3)], ids=str)
+def test_a_lazily_negated_view_is_refused(torch, double_views, shape):
+    z, b = torch.from_numpy(numbers(*shape) * 1j), torch.zeros(shape)
+    with refused("`A`", "resolve_neg"):
+        double_views(z.conj().imag, b)
+    double_views(z.imag, b)
+    np.testing.assert_array_equal(b, 2 * numbers(*shape))
+
+
 def test_bfloat16_arrays_are_taken(run, target):
     a, b = numbers(9, dtype=ml_dtypes.bfloat16), np.zeros(9, ml_dtypes.bfloat16)
     run(doubling((9,), "bfloat16"), target, a, b)
@@ -226,6 +235,22 @@ def test_symbolic_strides_take_any_view(double_views, view):
     np.testing.assert_array_equal(b, expected)
 
 
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_shared_stride_is_bound_by_an_axis_on_which_it_matters(rows):
+    @T.prim_func
+    def add_rows(a: T.handle, b: T.handle):
+        n, m, s = T.int32(), T.int32(), T.int32()
+        A = T.match_buffer(a, (n, 4), "float32", strides=(s, 1))
+        B = T.match_buffer(b, (m, 4), "float32", strides=(2 * s + 1, 1))
+        for i, k, j in T.grid(m, n, 4):
+            B[i, j] += A[k, j]
+
+    a, b = numbers(rows, 4), numbers(3, 11)
+    expected = b + np.pad(a.sum(0), (0, 7))
+    td.compile(add_rows, target="llvm")(a, b[:, :4])
+    np.testing.assert_array_equal(b, expected)
+
+
 def test_a_symbolic_offset_is_bound():
     @T.prim_func
     def first_and_offset(a: T.handle, B: T.Buffer((2,), "int32")):
@@ -265,9 +290,16 @@ def test_an_output_may_not_overlap_an_input(double, double_views):
     A = te.placeholder((10,), "float32", "A")
     with refused("`B`", "overlaps `A`"):
         td.compile(te.create_prim_func([A, te.compute((10,), lambda i: A[9 - i], "B")]), target="llvm")(a, a)
-    with refused("`B`", "repeats one element along axis 0"):
-        double_views(numbers(3, 10), np.lib.stride_tricks.as_strided(a, (3, 10), (0, 4)))
     np.testing.assert_array_equal(a, numbers(10))
+
+
+@pytest.mark.parametrize("strides", [(0, 4), (4, 4), (12, 4), (-12, 4), (4, 8)], ids=str)
+def test_only_an_input_may_overlap_itself(double_views, strides):
+    windows, b = np.lib.stride_tricks.as_strided(numbers(40)[20:], (3, 4), strides), np.zeros((3, 4), "float32")
+    double_views(windows, b)
+    np.testing.assert_array_equal(b, 2 * windows)
+    with refused("`B`", "may repeat an element"):
+        double_views(b, windows)
 
 
 @pytest.mark.parametrize("source, result", [(np.s_[:, :3], np.s_[:, 3:]), (np.s_[:, ::2], np.s_[:, 1::2])], ids=str)

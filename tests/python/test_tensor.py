@@ -143,3 +143,20 @@ def test_pytorch_shares_memory_both_ways(torch, device, dtype):
     assert (tensor.dtype, tensor.device) == (dtype, device)
     assert tensor.numpy().astype("float32").tolist() == source[1:].float().tolist()
     assert torch.from_dlpack(tensor).data_ptr() == source[1:].data_ptr()
+
+
+def test_numpy_takes_a_tensor_as_an_array(device):
+    tensor = td.tensor(numbers((3, 5)), device)
+    np.testing.assert_array_equal(np.asarray(tensor), numbers((3, 5)), strict=True)
+    np.testing.assert_array_equal(np.array(tensor, "float64"), numbers((3, 5)).astype("float64"), strict=True)
+    with pytest.raises(ValueError, match="from_dlpack"):
+        tensor.__array__(copy=False)
+
+
+def test_any_dense_pytorch_tensor_can_be_copied(torch, device):
+    x = torch.from_numpy(numbers((3, 5)))
+    negated = torch.tensor([1 + 2j]).conj().imag
+    for source in [x.T, x[:, ::2], x.clone().requires_grad_(), (x * 1j).conj().imag, negated]:
+        assert td.tensor(source, device).numpy().tolist() == source.tolist()
+    with pytest.raises(td.ArgumentError, match="resolve_neg"):
+        td.from_dlpack(negated)

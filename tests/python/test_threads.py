@@ -88,3 +88,20 @@ def test_other_threads_run_during_a_long_call_even_after_short_ones():
     while caller.is_alive():
         seen.add(int(a[1]))
     assert len(seen) > 2  # more than the states before and after
+
+
+def test_a_call_that_its_data_made_long_stops_counting_as_brief():
+    @T.prim_func
+    def churn(rounds: T.Buffer((1,), "int32"), A: T.Buffer((8,), "uint32")):
+        for _ in range(rounds[0]):
+            A[A[0] % T.uint32(7) + T.uint32(1)] = A[0]
+            A[0] = A[0] * T.uint32(69069) + T.uint32(1)
+
+    executable, a = td.compile(churn, target="llvm"), np.zeros(8, "uint32")
+    for rounds in [0, 0, 0, 0, 0, 5 * 10**7]:
+        executable(np.array([rounds], "int32"), a)
+    caller, seen = threading.Thread(target=executable, args=(np.array([10**8], "int32"), a)), set()
+    caller.start()
+    while caller.is_alive():
+        seen.add(int(a[1]))
+    assert len(seen) > 2

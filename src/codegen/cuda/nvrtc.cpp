@@ -78,13 +78,18 @@ class Loader {
   }
 
  private:
-  std::optional<Nvrtc> search() const {
+  std::vector<fs::path> folders() const {
+    if (const char* chosen = std::getenv("TREADLE_NVRTC_DIR"); chosen && *chosen != '\0') return {chosen};
     std::vector<fs::path> folders = added_;
     for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
       if (const char* home = std::getenv(variable); home && *home != '\0') folders.push_back(fs::path(home) / "lib64");
     }
     folders.insert(folders.end(), {fs::path(), "/usr/local/cuda/lib64"});
-    for (const fs::path& folder : folders) {
+    return folders;
+  }
+
+  std::optional<Nvrtc> search() const {
+    for (const fs::path& folder : folders()) {
       for (const char* name : kLibraryNames) {
         if (auto api = open_nvrtc(folder, name)) return api;
       }
@@ -115,7 +120,7 @@ std::string compile_cubin(const std::string& source, const Target& target) {
   const Nvrtc* nvrtc = loader().get();
   if (!nvrtc) {
     throw DeviceError("compiling for CUDA needs NVRTC 12 or 13, and neither was found")
-        .help("run `pip install 'treadle[cuda]'`, or set CUDA_HOME to a CUDA toolkit");
+        .help("run `pip install 'treadle[cuda]'`, or set TREADLE_NVRTC_DIR to the folder that holds libnvrtc");
   }
   const std::string arch = "--gpu-architecture=" + target.arch;
   std::vector<const char*> options = {arch.c_str(), "--std=c++17", "--disable-warnings"};
