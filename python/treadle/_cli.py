@@ -23,7 +23,7 @@ def _drop_our_frames(report: traceback.TracebackException | None) -> None:
 def _describe(error: Exception) -> str:
     """What went wrong, in terms of the user's program alone."""
     if isinstance(error, Error) and _LOCATED.match(str(error)):
-        return f"{error}\n"
+        return "".join(f"{line}\n" for line in [error, *getattr(error, "__notes__", [])])
     report = traceback.TracebackException.from_exception(error)
     _drop_our_frames(report)
     return "".join(report.format())

@@ -111,6 +111,57 @@ def test_a_missing_name_says_that_treadle_lacks_it(treadle_run):
     ]
 
 
+def test_a_program_can_ask_which_modules_exist(treadle_run):
+    program = "from importlib.util import find_spec; print(find_spec('tvm.relax'), find_spec('tvm.te').name)"
+    assert treadle_run(program).stdout == "None tvm.te\n"
+
+
+def test_constructors_the_version_and_a_built_functions_name_are_there(treadle_run):
+    result = treadle_run("""
+        import tvm
+        from tvm import te, tir
+
+        def element(i):
+            return tir.Select(i < tir.IntImm("int32", 2), tir.Cast("float32", i), tir.FloatImm("float32", -0.5))
+
+        built, out = tvm.build(te.create_prim_func([te.compute((3,), element)]), name="fill"), tvm.nd.empty(3)
+        built["fill"](out)
+        print(built.entry_name, out.numpy().tolist(), int(tvm.__version__.split(".")[1]) >= 19)
+    """)
+    assert result.stdout == "fill [0.0, 1.0, -0.5] True\n", result.stderr
+
+
+def test_a_file_can_run_its_own_tests(treadle_run, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    result = treadle_run("""
+        import tvm.testing
+        def test_right(): assert tvm.cpu().exist
+        def test_wrong(): assert not tvm.cpu().exist
+        if __name__ == "__main__":
+            tvm.testing.main()
+    """)
+    assert result.returncode == 1 and "1 failed, 1 passed" in result.stdout
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_child_processes_have_the_alias(treadle_run, method):
+    program = """
+        import multiprocessing, sys
+        from tvm.script import tirx
+
+        def report():
+            import tvm
+            print(tvm.cpu().type, tirx.__name__)
+
+        if __name__ == "__main__":
+            child = multiprocessing.get_context(sys.argv[1]).Process(target=report)
+            child.start()
+            child.join()
+    """
+    result = treadle_run(program, method)
+    assert result.stdout == "cpu treadle.script.tirx\n", result.stderr
+
+
 def test_a_program_gets_its_arguments_its_neighbours_and_its_exit_status(treadle_run):
     program = "import sys, neighbour; print(__name__, sys.argv, neighbour.x); sys.exit(3)"
     result = treadle_run(program, "--help", "a b", neighbour="x = 1")
@@ -122,6 +173,18 @@ def test_an_error_in_a_tensor_program_is_shown_with_no_traceback(treadle_run):
     assert result.returncode == 1
     assert result.stderr.startswith("program.py:2:1: error: ")
     assert "Traceback" not in result.stderr
+
+
+def test_an_error_keeps_its_notes(treadle_run):
+    result = treadle_run("""
+        import tvm
+        try:
+            tvm.te.placeholder((4,), "float33")
+        except tvm.TVMError as error:
+            error.add_note("while making the input")
+            raise
+    """)
+    assert result.stderr.startswith("program.py:4:") and result.stderr.endswith("\nwhile making the input\n")
 
 
 def test_any_other_error_shows_only_the_programs_own_frames(treadle_run):

@@ -1,7 +1,8 @@
 """The import hook that makes `tvm` and its submodules from the table in `_names`."""
 
 import difflib
-import importlib
+import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -11,6 +12,7 @@ from treadle import Error
 from treadle.compat import _names, _spellings
 
 _ROOT = "tvm"
+_FOLDER_FOR_CHILDREN = os.path.join(os.path.dirname(__file__), "_children")
 
 
 def _missing(module: ModuleType, name: str) -> str:
@@ -37,7 +39,8 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name in _names.MODULES:
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        if name.startswith(_ROOT + "."):
+        # A program that only asks whether a module exists expects None, and one that imports it gets our message.
+        if name.startswith(_ROOT + ".") and sys._getframe(2).f_code is not importlib.util.find_spec.__code__:
             # `from tvm import x` comes here too, and passes on any error that does not carry the module's name.
             parent, _, child = name.rpartition(".")
             raise ModuleNotFoundError(_missing(sys.modules[parent], child))
@@ -62,3 +65,5 @@ def install() -> None:
         raise Error("`tvm` has been imported already; call treadle.compat.install() before importing it")
     _spellings.add_old_methods()
     sys.meta_path.insert(0, _Finder())
+    if _FOLDER_FOR_CHILDREN not in sys.path:
+        sys.path.insert(1, _FOLDER_FOR_CHILDREN)  # programs expect their own folder first

@@ -16,11 +16,12 @@ def _from(module: ModuleType, names: str = "") -> dict[str, object]:
 _DEVICES = {**_from(td, "cpu cuda device"), "gpu": td.cuda, "context": td.device}
 _TENSORS = {**_from(td, "Tensor from_dlpack"), "NDArray": td.Tensor, "empty": _spellings.empty}
 _EXPRESSIONS = {**_from(td.ir, "Expr"), "PrimExpr": td.ir.Expr}
-_SCHEDULES = _from(td, "Schedule ScheduleError")
+_SCHEDULES = _from(td, "BlockRV LoopRV Schedule ScheduleError")
 _TIRX = {
     **_from(_operators),
     **_from(te, "IterVar comm_reducer max min sum"),
     **_from(td.ir, "Buffer BufferRegion PrimFunc Stmt Var"),
+    **_from(script.tirx, "Cast FloatImm IntImm Select"),
     **_EXPRESSIONS,
     "build": _spellings.build,
 }
@@ -30,6 +31,7 @@ MODULES: Mapping[str, Mapping[str, object] | ModuleType] = {
     "tvm": {
         **_DEVICES,
         **_from(_spellings, "build compile"),
+        "__version__": "0.27.0+treadle",  # the latest release whose names we know
         "IRModule": td.IRModule,
         "TVMError": td.Error,
         "device_from_target": td.device,
@@ -61,5 +63,5 @@ MODULES: Mapping[str, Mapping[str, object] | ModuleType] = {
         "tensor": _spellings.array,
     },
     "tvm.nd": {**_DEVICES, **_TENSORS, "array": _spellings.array},
-    "tvm.testing": _from(_spellings, "assert_allclose"),
+    "tvm.testing": _from(_spellings, "assert_allclose main"),
 }

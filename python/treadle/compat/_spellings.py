@@ -1,7 +1,8 @@
 """TVM's functions and methods, where they take other arguments or have other names than ours."""
 
+import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import treadle as td
 from treadle import te
@@ -66,7 +67,7 @@ def build(
         args, target = None, args
     if args or binds:
         raise program_error("a function has its parameters already, so `args` and `binds` have no meaning for it")
-    if name is not None and isinstance(inputs, td.PrimFunc) and "global_symbol" not in inputs.attrs:
+    if name is not None and isinstance(inputs, td.PrimFunc):
         inputs = inputs.with_attr("global_symbol", name)
     return compile(inputs, target)
 
@@ -102,6 +103,13 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
     np.testing.assert_equal(np.shape(actual), np.shape(desired), "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
+
+
+def main() -> NoReturn:
+    """Runs the tests in the file that calls this, with the command line's options for pytest."""
+    import pytest  # only tests need it installed
+
+    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
 
 
 def add_old_methods() -> None:
