@@ -7,9 +7,9 @@
 #   make wheel    build a self-contained wheel in dist/
 
 VENV := .venv
-BIN := $(CURDIR)/$(VENV)/bin
+BIN := $(VENV)/bin
 BUILD := build/dev
-export PATH := $(BIN):$(PATH)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 # CMake and scikit-build-core call one compiler by different names, which ccache takes for two compilers.
 ifeq ($(origin CXX),default)
 export CXX := c++
@@ -67,5 +67,5 @@ $(VENV)/.installed: pyproject.toml scripts/make-venv | build-packages
 
 $(BUILD)/.configured: $(VENV)/.installed CMakePresets.json
 	rm -f python/treadle/_core.*
-	$(BIN)/cmake --preset dev --fresh -DPython_EXECUTABLE=$(BIN)/python
+	$(BIN)/cmake --preset dev --fresh -DPython_EXECUTABLE="$$PWD/$(BIN)/python"
 	touch $@

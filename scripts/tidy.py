@@ -52,7 +52,9 @@ def check(build: Path, source: Path, record: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT / "src", ROOT / "python", ROOT / "tests"], help="what to check")
+    parser.add_argument(
+        "paths", type=Path, nargs="*", default=[ROOT / "src", ROOT / "python", ROOT / "tests"], help="what to check"
+    )
     options = parser.parse_args()
     build = options.build.resolve()
 

@@ -1,20 +1,24 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
-from treadle import _nvrtc, dlight, ir, script, te
+from treadle import _nvrtc, _public, dlight, ir, script, te
 from treadle._compile import compile
 from treadle._core import (
     ArgumentError,
+    BlockRV,
     Device,
     DeviceError,
     Error,
     Executable,
     InternalError,
     IRModule,
+    LoopRV,
     PrimFunc,
     ProgramError,
     Schedule,
     ScheduleError,
     Tensor,
+    TimeEvaluator,
+    Timing,
     cpu,
     cuda,
     device,
@@ -26,18 +30,22 @@ from treadle._target import Target
 
 __all__ = [
     "ArgumentError",
+    "BlockRV",
     "Device",
     "DeviceError",
     "Error",
     "Executable",
     "IRModule",
     "InternalError",
+    "LoopRV",
     "PrimFunc",
     "ProgramError",
     "Schedule",
     "ScheduleError",
     "Target",
     "Tensor",
+    "TimeEvaluator",
+    "Timing",
     "compile",
     "cpu",
     "cuda",
@@ -52,3 +60,4 @@ __all__ = [
 ]
 
 _nvrtc.add_package_folders()
+_public.name_classes(__name__, ir.__name__, te.__name__)

@@ -1,0 +1,59 @@
+"""The package as a user meets it: its names, its optional parts and the examples in its manual."""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import treadle as td
+
+ROOT = Path(__file__).parent.parent.parent
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NEEDS_GPU = re.compile(r'torch\.cuda|td\.cuda\(|target="cuda"')
+
+
+def examples_in(page):
+    return [example for example in EXAMPLE.findall(page.read_text()) if not NEEDS_GPU.search(example)]
+
+
+# Tests that were copied beside a wheel have no manual, and pytest skips an empty list of cases.
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if (ROOT / "docs/runtime.md").exists() else []
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    program = tmp_path / "examples.py"
+    program.write_text("\n".join(examples_in(page)))
+    result = python(program)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("module", [td, td.ir, td.te], ids=lambda module: module.__name__)
+def test_a_class_is_shown_by_a_public_name(module):
+    for member in (getattr(module, name) for name in module.__all__):
+        if isinstance(member, type):
+            assert member.__name__ in sys.modules[member.__module__].__all__
+            assert pickle.loads(pickle.dumps(member)) is member
+
+
+def test_what_schedules_and_timers_return_can_be_named():
+    function = td.te.create_prim_func([td.te.compute((4,), lambda i: i, "B")])
+    schedule = td.Schedule(function)
+    assert isinstance(schedule.get_block("B"), td.BlockRV) and isinstance(schedule.get_loops("B")[0], td.LoopRV)
+    timer = td.compile(function, target="llvm").time_evaluator("main", td.cpu())
+    assert isinstance(timer, td.TimeEvaluator) and isinstance(timer(td.empty(4, "int32")), td.Timing)
+
+
+def test_without_nvrtc_compiling_for_cuda_says_what_to_install(tmp_path):
+    program = "import treadle as td; td.compile(td.te.create_prim_func([td.te.compute((4,), lambda i: i)]), 'cuda')"
+    message = python("-c", program, TREADLE_NVRTC_DIR=str(tmp_path)).stderr
+    assert re.search(r"treadle.DeviceError: .*needs NVRTC.*\nhelp: .*treadle\[cuda\]", message), message
