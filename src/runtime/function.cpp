@@ -13,8 +13,9 @@ namespace {
 
 constexpr std::chrono::microseconds kBriefTime(50);
 constexpr std::chrono::milliseconds kLongTime(5);
+constexpr unsigned kBriefCallsPerCheck = 8;
 
-/// Right only to a few milliseconds, but cheap enough to read around every call.
+/// Right only to a few milliseconds, but cheaper than the steady clock.
 std::chrono::nanoseconds coarse_now() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -43,7 +44,7 @@ Function::Function(Signature signature, Device::Kind device_kind, std::vector<Va
 const Program& Function::program(size_t variant) const {
   LazyVariant& lazy = variants_.at(variant);
   if (const Program* const built = lazy.built) return *built;
-  const std::lock_guard lock(lazy.building);
+  const std::scoped_lock lock(lazy.building);
   if (!lazy.owned) {
     lazy.owned = std::make_unique<const Program>(lazy.build());
     lazy.built = lazy.owned.get();
@@ -78,7 +79,12 @@ void Call::run(Stream stream) {
   if (!program_) program_ = choose_program(true);
   frame_.resize(std::max<size_t>(frame_.size(), program_->plan.slots));
   if (is_brief_) {
-    // The time may depend on the tensors' contents too.
+    // The time may depend on the tensors' contents too. Checking every call would add a fifth to the briefest.
+    const unsigned count = function_.brief_calls_.load(std::memory_order_relaxed) + 1;
+    function_.brief_calls_.store(count, std::memory_order_relaxed);
+    if (count % kBriefCallsPerCheck != 0) {
+      return execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
+    }
     const auto start = coarse_now();
     execute(program_->plan, program_->kernels, frame_.span(), device_, stream);
     is_brief_ = coarse_now() - start < kLongTime;

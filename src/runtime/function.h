@@ -59,6 +59,7 @@ class Function {
   mutable std::vector<LazyVariant> variants_;
   /// A hash of the sizes and integers of the last call that was seen to be brief.
   mutable std::atomic<uint64_t> brief_sizes_ = 0;
+  mutable std::atomic<unsigned> brief_calls_ = 0;  ///< only roughly, if threads race
 };
 
 /// A call whose arguments have been checked. It borrows the function and the tensors' elements.

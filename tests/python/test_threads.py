@@ -98,7 +98,7 @@ def test_a_call_that_its_data_made_long_stops_counting_as_brief():
             A[0] = A[0] * T.uint32(69069) + T.uint32(1)
 
     executable, a = td.compile(churn, target="llvm"), np.zeros(8, "uint32")
-    for rounds in [0, 0, 0, 0, 0, 5 * 10**7]:
+    for rounds in [0] * 5 + [3 * 10**7] * 8:
         executable(np.array([rounds], "int32"), a)
     caller, seen = threading.Thread(target=executable, args=(np.array([10**8], "int32"), a)), set()
     caller.start()
