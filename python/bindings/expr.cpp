@@ -78,14 +78,17 @@ void def_method(nb::handle type, const char* name, auto method, const auto&... e
 }
 
 /// The truth of `a == b` is whether they are the same expression, so that expressions can be keys and list members.
+/// Traced code means their values, so there it is an error unless they are the same.
 bool truth_of(const Expr& expr) {
   if (const auto* number = expr.as<IntImm>()) return number->value != 0;
   if (const auto* number = expr.as<FloatImm>()) return number->value != 0;
   if (const auto* node = expr.as<Binary>(); node && (node->op == BinaryOp::eq || node->op == BinaryOp::ne)) {
-    return identical(node->a, node->b) == (node->op == BinaryOp::eq);
+    if (identical(node->a, node->b)) return node->op == BinaryOp::eq;
+    if (!nb::cast<bool>(nb::module_::import_("treadle._sites").attr("is_caller_traced")()))
+      return node->op == BinaryOp::ne;
   }
   throw ProgramError("Python cannot branch on `{}`, which is only known at run time", expr)
-      .help("use if_then_else, all and any, or write this code in a macro");
+      .help("use if_then_else, all and any; `a.same_as(b)` asks whether two expressions are one");
 }
 
 nb::int_ integer_of(const Expr& expr) {
@@ -94,11 +97,33 @@ nb::int_ integer_of(const Expr& expr) {
   return number->type.is_unsigned() ? nb::int_(static_cast<uint64_t>(number->value)) : nb::int_(number->value);
 }
 
-Expr compare_or_identify(BinaryOp op, nb::handle a, nb::handle b) {
-  const Expr left = to_expr(a);
-  const Expr right = to_expr(b);
-  if (left.type().is_number() && right.type().is_number()) return apply(op, a, b);
-  return boolean(identical(left, right) == (op == BinaryOp::eq));
+/// A value and a Python number, in a type in which to compare them: the value's, if that can hold the number.
+std::pair<Expr, Expr> comparable(const Expr& value, nb::handle number) {
+  const DataType type = value.type().element();
+  const Expr literal = to_expr(number);
+  if (type.is_float()) return {value, to_expr(number, type)};
+  if (!type.is_integer() || !literal.type().is_integer()) return {value, literal};
+  if (const Expr typed = cast(type, literal); integer_of(typed).equal(number)) return {value, typed};
+  if (type.bits < 64 && as_int(literal)) return {value, cast(kInt64, literal)};
+  // No type holds both, but the number is outside the value's range, all of which compares as zero does.
+  return {constant(literal.type().with_lanes(value.type().lanes), 0), literal};
+}
+
+Expr compare(BinaryOp op, nb::handle a, nb::handle b) {
+  Expr left = to_expr(a);
+  Expr right = to_expr(b);
+  if ((op == BinaryOp::eq || op == BinaryOp::ne) && !(left.type().is_number() && right.type().is_number())) {
+    return boolean(identical(left, right) == (op == BinaryOp::eq));
+  }
+  const auto is_literal = [](nb::handle x) { return PyLong_CheckExact(x.ptr()) || PyFloat_CheckExact(x.ptr()); };
+  if (is_literal(b)) {
+    std::tie(left, right) = comparable(left, b);
+  } else if (is_literal(a)) {
+    std::tie(right, left) = comparable(right, a);
+  } else {
+    return apply(op, a, b);
+  }
+  return binary(op, left, right);
 }
 
 void bind_operators(nb::handle type) {
@@ -121,7 +146,7 @@ void bind_operators(nb::handle type) {
                                                                   {"ne", ne}};
   for (const auto& [name, row] : kOperators) {
     def_operator(type, name, !is_comparison(row), [op = row](nb::handle a, nb::handle b) {
-      return op == BinaryOp::eq || op == BinaryOp::ne ? compare_or_identify(op, a, b) : apply(op, a, b);
+      return is_comparison(op) ? compare(op, a, b) : apply(op, a, b);
     });
   }
   def_operator(type, "truediv", true, divide);
@@ -307,6 +332,9 @@ void bind_functions(nb::module_& module) {
   module.def(
       "binary", [](const std::string& op, nb::handle a, nb::handle b) { return apply(parse_operator(op), a, b); },
       "op"_a, "a"_a.none(), "b"_a.none(), kAtCaller);
+  module.def(
+      "compare", [](const std::string& op, nb::handle a, nb::handle b) { return compare(parse_operator(op), a, b); },
+      "op"_a, "a"_a, "b"_a, kAtCaller);
   module.def("negation", [](nb::handle value) { return negation(to_expr(value)); }, "value"_a.none(), kAtCaller);
   module.def(
       "ceil_div",
@@ -357,8 +385,8 @@ void bind_expressions(nb::module_& module) {
           "name"_a, "dtype"_a = "int32", kAtCaller)
       .def_prop_ro("name", &Var::name);
   expr.def_prop_ro("dtype", [](const Expr& self) { return to_string(self.type()); })
-      .def_prop_ro("site", [](const Expr& self) { return self.site(); })
-      .def_prop_ro("is_pure", [](const Expr& self) { return self.effect() == Effect::none; })
+      .def_prop_ro("_is_pure", [](const Expr& self) { return self.effect() == Effect::none; })
+      .def_prop_ro("_writes", [](const Expr& self) { return self.effect() == Effect::writes; })
       .def("same_as", &Expr::same_as, "other"_a)
       .def("__index__", integer_of)
       .def("__float__",

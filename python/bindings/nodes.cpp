@@ -180,7 +180,7 @@ void bind_node_view(Class type) {
   using Variant = std::remove_cvref_t<decltype(Handle().node())>;
   type.def_prop_ro(
           "kind", [](const Handle& self) { return names_of(&self.node(), self.node().index())[0]; },
-          "The kind of the node, such as \"Binary\" or \"For\".")
+          R"(The kind of the node, such as "Binary" or "For".)")
       .def_prop_ro("_fields", fields_of<Handle>)
       .def(
           "__getattr__",
@@ -242,7 +242,13 @@ void bind_function(nb::module_& module) {
           "params"_a, "body"_a, "name"_a = "main", kAtCaller)
       .def_ro("name", &Function::name)
       .def_prop_ro("body", [](const Function& self) { return self.body; })
-      .def_prop_ro("site", [](const Function& self) { return self.site; })
+      .def(
+          "__call__",
+          [](const Function& self, const nb::args&, const nb::kwargs&) {
+            throw ProgramError("`{}` is a PrimFunc, which cannot be called", self.name)
+                .help("call what `treadle.compile(function)` gives; to share code between scripts, use `T.macro`");
+          },
+          nb::sig("def __call__(self, *args: object, **kwargs: object) -> typing.NoReturn"), kAtCaller)
       .def_prop_ro("attrs", [](const Function& self) { return attribute_view(annotations_of(self)); })
       .def_prop_ro("params",
                    [](const Function& self) {
@@ -340,7 +346,7 @@ void bind_nodes(nb::module_& module) {
   nb::class_<Stmt> stmt(module, "Stmt", "An immutable statement.");
   bind_node_view<Stmt>(stmt);
   bind_printing(stmt);
-  stmt.def_prop_ro("site", [](const Stmt& self) { return self.site(); }).def("same_as", &Stmt::same_as, "other"_a);
+  stmt.def_prop_ro("_site", [](const Stmt& self) { return self.site(); }).def("same_as", &Stmt::same_as, "other"_a);
   module.def("sequence", sequence, "statements"_a);
   module.def("verify", verify, "function"_a);
   bind_function(module);

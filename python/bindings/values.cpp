@@ -212,6 +212,11 @@ void bind_values(nb::module_& module) {
   module.def(
       "data_type", [](nb::handle type) { return to_string(to_data_type(type)); }, "dtype"_a.none(),
       nb::call_guard<AtCaller>(), "The usual name of a data type.");
+  module.def(
+      "lanes_of", [](nb::handle type) -> int { return to_data_type(type).lanes; }, "dtype"_a,
+      nb::call_guard<AtCaller>());
+  module.def(
+      "bytes_of", [](nb::handle type) { return to_data_type(type).bytes(); }, "dtype"_a, nb::call_guard<AtCaller>());
 }
 
 }  // namespace treadle::python

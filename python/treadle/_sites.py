@@ -1,10 +1,12 @@
-"""Finds the user's line, and makes errors that point at it."""
+"""Finds the user's code on the stack, and makes errors that point at it."""
 
 import linecache
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -16,6 +18,7 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 SCRIPT_LINES = "__script_lines__"
 
 _files: dict[str, tuple[Sequence[str], _core.Site]] = {}
+_is_tracing = ContextVar("is_tracing", default=False)
 
 
 def source_lines(path: str, namespace: dict[str, Any]) -> Sequence[str]:
@@ -43,6 +46,24 @@ def caller_site() -> _core.Site:
     lines = source_lines(path, frame.f_globals)
     line = lines[number - 1] if number <= len(lines) else ""
     return file_site(path, lines).at(number, len(line) - len(line.lstrip()))
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Around the user's code that says what a function computes: a script, or the formula of a tensor."""
+    token = _is_tracing.set(True)
+    try:
+        yield
+    finally:
+        _is_tracing.reset(token)
+
+
+def is_caller_traced() -> bool:
+    """Whether the calling frame is traced code: the user's own, or the evaluator that stands in for it."""
+    if not _is_tracing.get():
+        return False
+    frame = sys._getframe(1)
+    return not frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"].endswith("._evaluator")
 
 
 def program_error(reason: str, help: str = "") -> _core.ProgramError:

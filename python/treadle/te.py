@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from treadle import _core, _operators
 from treadle._core import Expr, IterVar, Operation, PrimFunc, Var
 from treadle._core import SymbolicTensor as Tensor
 from treadle._operators import *  # noqa: F403
-from treadle._sites import program_error
+from treadle._sites import program_error, tracing
 
 __all__ = [
     "IterVar",
@@ -75,7 +76,8 @@ def compute(
     """The tensor whose element `(i, j, ...)` is `fcompute(i, j, ...)`; a tuple of them if that gives several values."""
     extents = _exprs(shape)
     axes = _core.te_spatial_axes(extents, _index_names(fcompute, len(extents), name))
-    values = _exprs(fcompute(*(axis.var for axis in axes)))
+    with tracing():
+        values = _exprs(fcompute(*(axis.var for axis in axes)))
     tensors = _core.te_compute(axes, values, name, tag, dict(attrs or {}))
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
@@ -113,10 +115,12 @@ def comm_reducer(
                 items[len(terms) :]
             )
 
+        with tracing():
+            combined = fcombine(tuple(left), tuple(right)) if is_tuple else fcombine(left[0], right[0])
         results = _core.te_reduce(
             left,
             right,
-            results=typed(fcombine(tuple(left), tuple(right)) if is_tuple else fcombine(left[0], right[0])),
+            results=typed(combined),
             identities=typed(fidentity(*(term.dtype for term in terms))),
             terms=terms,
             axes=axes,
@@ -144,8 +148,8 @@ def _combine_values(fcombine: Callable[[Any, Any], object], name: str, *values: 
 
 sum = comm_reducer(_operators.add, lambda dtype: 0, "sum")
 prod = comm_reducer(_operators.multiply, lambda dtype: 1, "prod")
-min = comm_reducer(_operators.min, _core.max_value, "min")
-max = comm_reducer(_operators.max, _core.min_value, "max")
+min = comm_reducer(_operators.min, lambda dtype: math.inf if "float" in dtype else _core.max_value(dtype), "min")
+max = comm_reducer(_operators.max, lambda dtype: -math.inf if "float" in dtype else _core.min_value(dtype), "max")
 
 
 def create_prim_func(arguments: Iterable[Tensor | Var]) -> PrimFunc:

@@ -282,6 +282,7 @@ class Printer : public ExprPrinter {
              std::ranges::none_of(nest, is_used);
     };
     while (can_join(nest.back()->body.as<For>())) nest.push_back(nest.back()->body.as<For>());
+    if (nest.size() > 1 && jumps_out(nest.back()->body)) nest.pop_back();  // a `T.grid` cannot be left
 
     std::vector<Expr> extents;
     for (const For* loop : nest) extents.push_back(loop_extents_[loop->var] = loop->extent);

@@ -60,6 +60,7 @@ def test_alloc_buffer_belongs_to_the_block_only_in_the_old_spelling():
 
 
 @pytest.mark.parametrize("dialect, expected", [(tir, [1, 1]), (T, [3, 0])])
+@pytest.mark.filterwarnings("ignore:`x` is not mutable")
 def test_assignment_and_chained_comparison_follow_the_spelling(dialect, expected, run):
     @dialect.prim_func
     def f(A: T.Buffer((2,), "int32"), n: T.int32):
@@ -450,7 +451,10 @@ def test_long_expression_and_long_elif_chain_parse():
         ("for i, j in T.grid(2, 2, 2): pass", "2 names here for 3 values"),
         ("for i in T.thread_binding(4, 'thread.w'): pass", "unknown thread axis"),
         ("for i in T.parallel(4): break", "cannot `break`"),
-        ("while n > 0: n -= 1", "not mutable"),
+        ("for i, j in T.grid(2, 2): break", "only the last loop"),
+        ("with T.sblock(): x = A[0]; T.where(x > 1)", r"write `A\[0\]` in its place"),
+        ("A[0] = [n, 1].index(1)", "only known at run time"),
+        ("A[0] = T.call_extern('int32', 'rand') or 1", "twice"),
         ("break", "not inside a loop"),
         ("return n", "cannot return a value"),
         ("assert 1 > 2, 'too small'", "too small"),
@@ -500,10 +504,29 @@ def test_plain_python_cannot_leave_a_loop_open():
         from_source("@T.prim_func\ndef f(): helper()", {"helper": helper})
 
 
-@pytest.mark.parametrize("body, message", [("A[0] = 0.5", "truncated"), ("if n < 0: n = 0", "makes another `n`")])
-def test_likely_mistake_is_warned_of(body, message):
-    with pytest.warns(UserWarning, match=message):
-        from_source(f"@T.prim_func\ndef f(A: T.Buffer((4,), 'int32'), n: T.int32):\n    {body}")
+def test_storing_a_float_to_an_integer_warns():
+    with pytest.warns(UserWarning, match="truncated"):
+        from_source("@T.prim_func\ndef f(A: T.Buffer((4,), 'int32')):\n    A[0] = 0.5")
+
+
+def test_module_of_undecorated_functions_is_an_error():
+    with pytest.raises(td.ProgramError, match=r"put `@T\.prim_func` above `f`"):
+        from_source("@I.ir_module\nclass M:\n    def f(): pass")
+
+
+def test_calling_a_function_suggests_compiling_it():
+    with pytest.raises(td.ProgramError, match=r"treadle\.compile"):
+        from_source("@T.prim_func\ndef f(): pass")()
+
+
+def test_comment_does_not_choose_the_spelling():
+    text = "# from T.block(...), with import tir as T\n@T.prim_func\ndef f():\n    X = T.alloc_buffer((4,))\n"
+    assert from_source(text).body.kind == "Allocate"
+    assert from_source(text + "    with T.block(): X[0] = 0").body.kind == "Block"
+
+
+def test_both_spellings_export_the_same_names():
+    assert {"prim_func", "exp", "grid"} <= set(T.__all__) == set(tir.__all__)
 
 
 def test_check_well_formed_can_be_turned_off():

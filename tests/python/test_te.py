@@ -180,3 +180,30 @@ def test_a_mistake_is_refused_at_the_users_line(mistake, reason):
     with pytest.raises(td.ProgramError, match=reason) as refusal:
         mistake()
     assert "test_te.py:" in str(refusal.value)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_max_and_min_of_infinities_are_infinite(dtype, run, target):
+    A = te.placeholder((2, 3), dtype, "A")
+    k = te.reduce_axis((0, 3))
+    top, least = te.compute((2,), lambda i: te.max(A[i, k], k)), te.compute((2,), lambda i: te.min(A[i, k], k))
+    a, outputs = np.array([[-np.inf] * 3, [np.inf] * 3], dtype), np.zeros((2, 2), dtype)
+    run(te.create_prim_func([A, top, least]), target, a, *outputs)
+    np.testing.assert_array_equal(outputs, [a.max(1), a.min(1)])
+
+
+def test_python_cannot_branch_on_the_equality_of_indices():
+    with pytest.raises(td.ProgramError, match="cannot branch on `i == j`"):
+        te.compute((2, 2), lambda i, j: 1.0 if i == j else 0.0)
+    p, q = te.reduce_axis((0, 2)), te.reduce_axis((0, 2))
+    assert [p, q].index(q) == 1
+    assert te.compute((2, 2), lambda i, j: {i: 1.0, j: 2}[j]).dtype == "int32"
+
+
+@pytest.mark.parametrize("dtype, number", [("uint32", -1), ("uint64", -1), ("int64", 2**63), ("int8", 200)])
+def test_comparison_does_not_wrap_a_python_integer(dtype, number, run, target):
+    A = te.placeholder((3,), dtype, "A")
+    a, b = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype), np.zeros(3, "int32")
+    B = te.compute((3,), lambda i: (A[i] > number) * 4 + (number > A[i]) * 2 + (A[i] == number))
+    run(te.create_prim_func([A, B]), target, a, b)
+    assert b.tolist() == [(x > number) * 4 + (number > x) * 2 for x in a.tolist()]

@@ -7,7 +7,7 @@ from treadle import _core
 from treadle._core import Buffer, BufferRegion, Expr, Stmt, Var
 from treadle._sites import program_error
 from treadle.script._builder import Frame, as_condition, current
-from treadle.script._control import Domain, Ranged, RangedFrame
+from treadle.script._control import Domain, If, LoopFrame, Ranged, RangedFrame, While
 
 _Region = tuple[Buffer, list[tuple[Expr, Expr]]]
 
@@ -40,7 +40,8 @@ class BlockFrame(RangedFrame):
         )
 
     def region(self, part: object, *, may_read: bool = False) -> _Region:
-        region, hoist = BufferRegion(part), current().hoist
+        hoist = current().hoist
+        region = BufferRegion(hoist(part, self, may_read=True) if isinstance(part, Var) else part)
         ranges = [(hoist(a, self, may_read=may_read), hoist(b, self, may_read=may_read)) for a, b in region.ranges]
         return region.buffer, ranges
 
@@ -61,6 +62,14 @@ def _block(call: str) -> BlockFrame:
     block = current().innermost(BlockFrame)
     if block is None:
         raise program_error(f"`T.{call}` is not inside a block", "put it under `with T.sblock(name):`")
+    return block
+
+
+def _whole_block(call: str) -> BlockFrame:
+    """The block, for a call that acts on all of it, and so cannot be under its loops and branches."""
+    block, frames = _block(call), current().frames
+    if any(isinstance(frame, If | LoopFrame | While) for frame in frames[frames.index(block) :]):
+        raise program_error(f"`T.{call}` cannot be under a run-time branch or loop", "put it directly in the block")
     return block
 
 
@@ -126,7 +135,7 @@ writes = _regions_of("writes")
 
 def where(predicate: object) -> None:
     """Runs the block only where `predicate` holds."""
-    block = _block("where")
+    block = _whole_block("where")
     condition = current().hoist(as_condition(predicate), block)
     block.parts["predicate"] = _core.binary("and", block.parts.get("predicate", True), condition)
 
@@ -139,7 +148,7 @@ class init(Frame):
     """`with T.init():` runs before the first step of the block's reduction."""
 
     def close(self, body: Stmt) -> None:
-        block = _block("init")
+        block = _whole_block("init")
         for binding in reversed(block.lets):
             body = body._substitute([binding])
         block.set_once("init", body)

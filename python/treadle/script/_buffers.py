@@ -1,7 +1,6 @@
 """Declaring buffers: parameters, allocations, views and mutable scalars."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -34,10 +33,6 @@ def _sizes(values: object, header: Frame | None) -> list[object]:
     return [_size(value, header) for value in (values if is_several else [values])]  # type: ignore[attr-defined]
 
 
-def _bytes_of(dtype: str) -> int:
-    return math.prod(int(number) for number in re.findall(r"\d+", dtype.replace("bool", "8"))) // 8
-
-
 class BufferType:
     """What `T.Buffer(...)` says of a buffer. Each function that declares one takes these arguments."""
 
@@ -64,7 +59,7 @@ class BufferType:
         self.elem_offset, self.offset_factor = elem_offset, offset_factor
         self.scope, self.align, self.exclusive = scope, max(int(align), 0), exclusive
         if byte_offset is not None:
-            size = _bytes_of(self.dtype)
+            size = _core.bytes_of(self.dtype)
             if _core.convert(byte_offset).kind == "IntImm" and byte_offset % size:
                 raise program_error(f"the byte offset {byte_offset} is not a whole number of {self.dtype} elements")
             self.elem_offset = byte_offset // size
@@ -222,6 +217,23 @@ class Scalar(ExprLike):
         return self.buffer[0]
 
 
+class Variable(Scalar):
+    """The mutable scalar that a name becomes when it is assigned more than once. Its first value gives its type."""
+
+    def __init__(self, name: str, value: object) -> None:
+        super().__init__(name, _core.convert(value).dtype)
+        self.literal = None if isinstance(value, ExprLike) else value
+        _builder.store(self, value)
+
+    def check_holds(self, value: object) -> None:
+        """A bare literal does not show that the author meant its type, so nothing is narrowed to it."""
+        if self.literal is not None and (wide := _core.promoted(self.dtype, _core.convert(value).dtype)) != self.dtype:
+            raise program_error(
+                f"`{self.buffer}` is {self.dtype}, since it starts as `{self.literal}`, so it cannot hold this {wide}",
+                f"start it with `{self.buffer}: T.{wide} = {self.literal}`, or cast this value",
+            )
+
+
 def local_scalar(dtype: object = "float32") -> Scalar:
     return Scalar(take_name("scalar"), dtype)
 
@@ -262,12 +274,8 @@ def _vector_at(buffer: Buffer, begin: object, dtype: object) -> Any:
     """The load that starts at `begin`, widened to the lanes of `dtype`."""
     indices = _sizes(begin, None)
     load = buffer[indices]
-    count = _lanes_of(_core.data_type(dtype or load.dtype)) // _lanes_of(load.dtype)
+    count = _core.lanes_of(dtype or load.dtype) // _core.lanes_of(load.dtype)
     return buffer[[*indices[:-1], Ramp(indices[-1], 1, count)]] if count > 1 else load
-
-
-def _lanes_of(dtype: str) -> int:
-    return int(dtype.partition("x")[2] or 1)
 
 
 def vload(buffer: Buffer, begin: object, dtype: object = None, predicate: object = None) -> Expr:
@@ -286,7 +294,7 @@ def view(buffer: Buffer, *shape: Any) -> Buffer:
     if buffer.strides:
         raise program_error(f"`{buffer}` has strides, so it cannot be viewed in another shape")
     if len(shape) == 1 and isinstance(shape[0], str) and buffer.shape:
-        old, new = _bytes_of(buffer.dtype), _bytes_of(_core.data_type(shape[0]))
+        old, new = _core.bytes_of(buffer.dtype), _core.bytes_of(shape[0])
         extents = [*buffer.shape[:-1], buffer.shape[-1] * old // new]
         _require_equal(extents[-1] * new, buffer.shape[-1] * old, f"a row of `{buffer}` is not whole {shape[0]}s")
         return decl_buffer(extents, shape[0], buffer.data, byte_offset=buffer.elem_offset * old)

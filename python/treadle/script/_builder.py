@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from treadle import _core
 from treadle._core import Buffer, Expr, PrimFunc, Site, SiteScope, Stmt, Var
-from treadle._sites import program_error, warn
+from treadle._sites import program_error, tracing, warn
+from treadle.script._names import Flow
 
 _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 
@@ -86,6 +87,7 @@ class Builder:
         self.symbols: dict[str, Var] = {}  # the sizes that strings may name
         self.undeclared: set[str] = set()  # those that only strings have named so far
         self.parsers: list[Any] = []  # of the function, and of each macro that is running
+        self.flows: list[Flow] = []  # the run-time loops and branches that they are in
         self.names: list[str] = []  # for whatever the running call declares
         self.has_declared = False
 
@@ -93,7 +95,8 @@ class Builder:
     def active(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with tracing():
+                yield
         finally:
             _current.reset(token)
 
@@ -110,9 +113,13 @@ class Builder:
         """`value` without the names bound since `frame` began, for use in that frame's header."""
         expr = _core.convert(value)
         for inner in reversed(self.frames):
-            for binding in reversed(inner.lets):
-                if may_read or binding[1].is_pure:
-                    expr = expr._substitute([binding])
+            for var, bound in reversed(inner.lets):
+                before, expr = expr, expr._substitute([(var, bound)])
+                if not (may_read or bound._is_pure or expr.same_as(before)):
+                    raise program_error(
+                        f"this is needed before the body starts, but `{var}` is only read inside it",
+                        f"write `{bound}` in its place, or bind `{var}` further out",
+                    )
             if inner is frame:
                 break
         return expr
@@ -168,9 +175,20 @@ def let(var: Var, value: Expr) -> Var:
 
 def read_now(name: str, value: Any) -> Any:
     """`value` as it is here, whatever is stored later."""
-    if not isinstance(value, _core.ExprLike) or (expr := _core.convert(value)).is_pure:
+    if not isinstance(value, _core.ExprLike) or (expr := _core.convert(value))._is_pure:
         return value
     return let(Var(name, expr.dtype), expr)
+
+
+def read_members_now(name: str, value: Any) -> Any:
+    """`read_now` for an expression, or for those in a list, a tuple or a dict, which is copied only if need be."""
+    if type(value) not in (list, tuple, dict):
+        return read_now(name, value) if isinstance(value, Expr) else value
+    old = list(value.values() if isinstance(value, dict) else value)
+    new = [read_members_now(name, member) for member in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    return type(value)(zip(value, new, strict=True) if isinstance(value, dict) else new)
 
 
 def as_condition(value: object) -> Expr:
@@ -183,7 +201,7 @@ def store(place: object, value: object, mask: object = None, *, is_streaming: bo
     load = _core.convert(place)
     dtype, given = load.dtype, _core.convert(value).dtype
     if given != dtype:
-        if given.partition("x")[2] != dtype.partition("x")[2]:
+        if _core.lanes_of(given) != _core.lanes_of(dtype):
             raise program_error(f"cannot store {given} to {dtype} in `{load.buffer}`", "the lane counts must agree")
         if "float" in given and "int" in dtype:
             warn(f"a {given} is truncated to {dtype} when it is stored in `{load.buffer}`")

@@ -161,8 +161,11 @@ class Else(_Side):
 
 def _loop_jump(kind: str) -> Callable[[], None]:
     def jump() -> None:
-        if not any(isinstance(frame, LoopFrame | While) for frame in current().frames):
+        loops = [frame for frame in current().frames if isinstance(frame, LoopFrame | While)]
+        if not loops:
             raise program_error(f"`{kind}` is not inside a loop")
+        if kind == "break" and isinstance(loops[-1], LoopFrame) and len(loops[-1].domains) > 1:
+            raise program_error("`break` would leave only the last loop of this `T.grid`", "write a `for` for each")
         emit("Jump", jump_kind=kind)
 
     return jump

@@ -8,6 +8,7 @@ import sys
 import tokenize
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, overload
 
 from treadle import _core
@@ -37,8 +38,8 @@ class PrimFuncDecorator:
     """
 
     def __init__(self, *, is_legacy: bool, **options: Any) -> None:
-        self.is_legacy = is_legacy
-        self.options = options
+        self._is_legacy = is_legacy
+        self._options = options
 
     @overload
     def __call__(self, func: Callable[..., Any]) -> PrimFunc: ...
@@ -47,22 +48,22 @@ class PrimFuncDecorator:
     def __call__(self, func: Any = None, **options: Any) -> Any:
         if unknown := options.keys() - {"private", "check_well_formed", "root_block", "name", "s_tir"}:
             raise program_error(f"`prim_func` has no option `{min(unknown)}`")
-        decorator = PrimFuncDecorator(is_legacy=self.is_legacy, **self.options | options)
+        decorator = PrimFuncDecorator(is_legacy=self._is_legacy, **self._options | options)
         if func is None:
             return decorator
         return decorator._parse(func.definition if isinstance(func, Macro) else definition_of(func))
 
     def _parse(self, definition: Definition) -> PrimFunc:
-        builder = Builder(self.options.get("name", definition.tree.name), is_legacy=self.is_legacy)
-        builder.blocks_own_buffers = self.is_legacy and not _names_block_allocation(definition)
-        if not self.options.get("private"):
+        builder = Builder(self._options.get("name", definition.tree.name), is_legacy=self._is_legacy)
+        builder.blocks_own_buffers = self._is_legacy and not _names_block_allocation(definition)
+        if not self._options.get("private"):
             builder.attributes["global_symbol"] = builder.name
         with builder.active(), Parser.over(builder, definition) as parser:
             parser.declare_parameters()
             parser.run(definition.tree.body)
             parser.at(definition.tree)
-            function = builder.finish(root_block=self.options.get("root_block", True))
-            if self.options.get("check_well_formed", True):
+            function = builder.finish(root_block=self._options.get("root_block", True))
+            if self._options.get("check_well_formed", True):
                 _core.verify(function)
         return function
 
@@ -83,6 +84,9 @@ def ir_module(mod: Any = None, *, check_well_formed: bool = True, s_tir: bool = 
     if not isinstance(mod, type):
         raise program_error(f"`ir_module` decorates a class, not a {type(mod).__name__}")
     functions = {member.name: member for member in vars(mod).values() if isinstance(member, PrimFunc)}
+    plain = [name for name, member in vars(mod).items() if inspect.isfunction(member) and not name.startswith("__")]
+    if plain and not functions:
+        raise program_error(f"`{mod.__name__}` has no `prim_func`", f"put `@T.prim_func` above `{plain[0]}`")
     return IRModule(functions, vars(mod).get(_MODULE_ATTRIBUTES))
 
 
@@ -138,9 +142,17 @@ def _decoded(source: str | bytes) -> str:
     return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _default_names(text: str) -> dict[str, Any]:
-    """What a printed script expects to be imported. Its header, or else its blocks, say which spelling it is in."""
-    is_legacy = "import tirx as T" not in text and re.search(r"import tir as T\b|\bT\.block\(", text)
+def _is_legacy(text: str, statements: list[ast.stmt]) -> bool:
+    """A printed script's header of commented imports, or else its blocks, say which spelling it is in."""
+    header = "\n".join(takewhile(lambda line: line[:1] in ("", "#"), map(str.strip, text.split("\n"))))
+    if spelling := re.search(r"^# *from \w+\.script import (tirx?) as T$", header, re.MULTILINE):
+        return spelling[1] == "tir"
+    nodes = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Attribute))
+    return any(node.attr == "block" and getattr(node.value, "id", "") == "T" for node in nodes)
+
+
+def _default_names(is_legacy: bool) -> dict[str, Any]:
+    """What a printed script expects to be imported."""
     tir, tirx, ir = (import_module(f"treadle.script.{name}") for name in ("tir", "tirx", "ir"))
     return {"T": tir if is_legacy else tirx, "Tx": tirx, "I": ir, "tir": tir, "tirx": tirx, "ir": ir}
 
@@ -171,7 +183,8 @@ def from_source(
         for statement in statements:
             ast.increment_lineno(statement, -1)
         statements[:1] = getattr(statements[0], "body", [])
-    given = {"__name__": "__script__", SCRIPT_LINES: lines, **_default_names(text), **(extra_vars or {})}
+    imports = _default_names(_is_legacy(text, statements))
+    given = {"__name__": "__script__", SCRIPT_LINES: lines, **imports, **(extra_vars or {})}
     namespace = dict(given)
     _TextRunner(file, namespace, check_well_formed).run(statements, namespace)
     for name, value in reversed(namespace.items()):

@@ -7,14 +7,24 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from treadle import _core, _operators
-from treadle._core import ExprLike, SiteScope
-from treadle._sites import program_error
+from treadle._core import Expr, ExprLike, SiteScope
+from treadle._sites import program_error, warn
 from treadle.script._buffers import Scalar
-from treadle.script._builder import Builder, as_condition
-from treadle.script._source import Namespace
+from treadle.script._builder import Builder, as_condition, read_members_now
+from treadle.script._names import Names
 
 # Each handler yields the operands that it needs and is sent their values, so that depth costs no Python stack.
 Steps = Generator[ast.expr, Any, Any]
+
+
+def _comparison(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Keeps a number on the left, where Python would turn `0 < i` into `i > 0`."""
+
+    def compare(a: Any, b: Any) -> Any:
+        return _core.compare(symbol, a, b) if isinstance(a, int | float) and isinstance(b, ExprLike) else plain(a, b)
+
+    return compare
+
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -34,12 +44,12 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
     ast.Not: lambda a: _core.negation(as_condition(a)) if isinstance(a, ExprLike) else not a,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    ast.Eq: _comparison("==", lambda a, b: _equal(a, b)),
+    ast.NotEq: _comparison("!=", lambda a, b: OPERATORS[ast.Not](_equal(a, b)) if _are_sequences(a, b) else a != b),
+    ast.Lt: _comparison("<", operator.lt),
+    ast.LtE: _comparison("<=", operator.le),
+    ast.Gt: _comparison(">", operator.gt),
+    ast.GtE: _comparison(">=", operator.ge),
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: lambda a, b: _is_among(a, b),
@@ -49,52 +59,47 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 _UNBOUND = object()
 
 
-class Names:
-    """The names of one body, and through `outer` those of the bodies around it and of the Python that defines it."""
-
-    def __init__(self, outer: Namespace, end_line: int = 0) -> None:
-        self.outer = outer
-        self.end_line = end_line
-        self.own: dict[str, Any] = {}
-
-    def get(self, name: str, default: Any = None) -> Any:
-        names: Namespace = self
-        while isinstance(names, Names):
-            if name in names.own:
-                return names.own[name]
-            names = names.outer
-        return names.get(name, default)
-
-    def is_from_outer_body(self, name: str) -> bool:
-        """Whether the script, not the Python around it, has bound `name` outside this body."""
-        names = self.outer
-        while isinstance(names, Names) and name not in names.own:
-            names = names.outer
-        return isinstance(names, Names) and name not in self.own
+def _are_sequences(a: object, b: object) -> bool:
+    return any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list))
 
 
-def _like(literal: Any, other: Any) -> Any:
-    """In a comparison, a Python number takes the type of the other side if that can hold it."""
-    if type(literal) not in (int, float) or not isinstance(other, ExprLike):
-        return literal
-    dtype = _core.convert(other).dtype.partition("x")[0]
-    if "float" in dtype:
-        return _core.cast(literal, dtype)
-    if "int" in dtype and type(literal) is int:
-        typed = _core.cast(literal, dtype)
-        return typed if int(typed) == literal else _core.cast(literal, "int64" if literal < 2**63 else "uint64")
-    return literal
+def _equal(a: Any, b: Any) -> Any:
+    if not _are_sequences(a, b):
+        return a == b
+    if len(a) != len(b):
+        return False
+    pairs = zip(a, b, strict=True)
+    tests = [_equal(x, y) for x, y in pairs if not (isinstance(x, Expr) and isinstance(y, Expr) and x.same_as(y))]
+    return _decided(_call_builtin(all, [tests], {}))
+
+
+def _decided(test: Any) -> Any:
+    """A Python bool, if `test` is known while parsing."""
+    return bool(test) if isinstance(test, Expr) and test.kind == "IntImm" else test
+
+
+def _has_ir(value: object) -> bool:
+    return any(map(_has_ir, value)) if isinstance(value, tuple | list | set) else isinstance(value, ExprLike)
 
 
 def _is_among(value: Any, choices: Any) -> Any:
-    if isinstance(value, ExprLike):
-        return _operators.any(*(value == _like(choice, value) for choice in choices))
-    return value in choices
+    if not (_has_ir(value) or _has_ir(choices)):
+        return value in choices
+    return _decided(_operators.any(*(_equal(value, choice) for choice in choices)))
 
 
 def _join(op: str, a: Any, b: Any) -> Any:
-    """`a and b` or `a or b`, where `a` has not decided the result."""
-    return _core.binary(op, as_condition(a), as_condition(b)) if isinstance(a, ExprLike) else b
+    """`a and b` or `a or b`, where `a` has not decided the result. As in Python, that is one of the two."""
+    if not isinstance(a, ExprLike):
+        return b
+    a, test = _core.convert(a), as_condition(a)
+    is_bool = a.dtype.startswith("bool")
+    if is_bool and _core.convert(b).dtype.startswith("bool"):
+        return _core.binary(op, a, b)
+    if op == "or" and a._writes and not is_bool:
+        raise program_error(f"`or` would evaluate `{a}` twice", "give it a name first, or compare it with 0")
+    then, otherwise = (b, _core.cast(0, a.dtype)) if op == "and" else (True if is_bool else a, b)
+    return _core.select(test, then, otherwise, is_lazy=_core.lanes_of(a.dtype) == 1)
 
 
 def _call_builtin(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -152,6 +157,7 @@ class Evaluator:
         self.builder = builder
         self.names = names
         self.cursor = cursor
+        self.names_read: set[str] = set()
         self._named_call: tuple[ast.expr | None, list[str]] = (None, [])
 
     def at(self, node: ast.expr | ast.stmt | ast.arg) -> None:
@@ -189,11 +195,25 @@ class Evaluator:
         self.at(node)
         raise program_error(f"a script cannot use Python's `{type(node).__name__}` syntax")
 
+    def report_lost(self, name: str, line: int, where: str) -> None:
+        reason = (
+            f"`{name}` is not mutable, so what line {line} assigns to it ends with that body, and is not seen {where}"
+        )
+        if not self.builder.is_legacy:
+            raise program_error(reason, "use another name there, or keep the value in a buffer or a `T.local_scalar`")
+        warn(f"{reason}; in the 0.19 spelling, keep a value that changes in a buffer")
+
     def _load(self, node: ast.Name) -> Any:
         value = self.names.get(node.id, _UNBOUND)
         if value is _UNBOUND:
             self.at(node)
             raise program_error(f"`{node.id}` is not defined here", "a name lasts to the end of the body that binds it")
+        self.names_read.add(node.id)
+        if line := self.names.line_that_lost(node.id):
+            self.at(node)
+            self.report_lost(node.id, line, "here")
+        if self.builder.flows:
+            self.builder.flows[-1].note(self.names.owner_of(node.id), node.id, value)
         if isinstance(value, Scalar):
             self.at(node)
             return value._as_expr()
@@ -227,7 +247,7 @@ class Evaluator:
         for op, operand in zip(node.ops, node.comparators, strict=True):
             right = yield operand
             self.at(node)
-            holds = OPERATORS[type(op)](_like(left, right), _like(right, left))
+            holds = OPERATORS[type(op)](left, right)
             if self.builder.is_legacy and isinstance(holds, ExprLike):
                 result = left = holds  # TVM 0.19 reads `a < b < c` as `(a < b) < c`
             else:
@@ -300,6 +320,10 @@ class Evaluator:
             result = callee(*args, **kwargs)
             self.builder.names = []
             return result
+        if callee is bool and len(args) == 1 and isinstance(args[0], ExprLike):
+            return _decided(as_condition(args[0]))
+        if isinstance(getattr(callee, "__self__", None), list) and callee.__name__ in ("append", "extend", "insert"):
+            args = read_members_now("item", args)
         if hasattr(callee, "__code__"):  # what a Python function makes is placed at its own lines
             self.cursor.release()
         try:

@@ -220,5 +220,5 @@ def _with_pragma(stmt: Stmt, pragma: dict[str, object]) -> Stmt:
         fields["body"] = _with_pragma(stmt.body, pragma)
     else:
         return stmt
-    with _core.SiteScope(stmt.site):
+    with _core.SiteScope(stmt._site):
         return Stmt._make(stmt.kind, **fields)

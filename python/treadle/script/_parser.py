@@ -7,13 +7,14 @@ from types import MethodType
 from typing import Any, cast
 
 from treadle import _core
-from treadle._core import Buffer, Expr, ExprLike, SiteScope, Var
-from treadle._sites import program_error, warn
+from treadle._core import Expr, ExprLike, SiteScope, Var
+from treadle._sites import program_error
 from treadle.script import _builder, _control
-from treadle.script._buffers import BufferType, Scalar
+from treadle.script._assignment import Assigner, type_named_by
+from treadle.script._buffers import BufferType
 from treadle.script._builder import Builder, Frame
-from treadle.script._evaluator import OPERATORS, Evaluator, Names, bind_arguments, signature_of, target_names, unpack
-from treadle.script._expressions import ScriptType
+from treadle.script._evaluator import bind_arguments, signature_of, target_names
+from treadle.script._names import Flow, Names
 from treadle.script._source import Definition
 
 
@@ -24,20 +25,10 @@ class _Leave(BaseException):
         self.statement, self.value = statement, value
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, Expr | int | float)
-
-
-def _type_named_by(annotation: object) -> str | None:
-    if isinstance(annotation, Var):  # as `T.handle("float32")` gives
-        return annotation.dtype
-    return annotation.name if isinstance(annotation, ScriptType) else None
-
-
-class Parser(Evaluator):
+class Parser(Assigner):
     def __init__(self, builder: Builder, definition: Definition, cursor: SiteScope, outer: Names | None = None) -> None:
-        super().__init__(builder, Names(outer or definition.environment, definition.tree.end_lineno or 0), cursor)
-        self.definition = definition
+        super().__init__(builder, definition, cursor, outer)
+        self.ended: dict[str, int] = {}  # what the running statement's finished bodies have rebound
         self.macro_depth: int | None = None  # how many frames were open where this macro was called
         self.unrolled_depths: list[int] = []  # likewise for each loop that runs while parsing
 
@@ -72,7 +63,7 @@ class Parser(Evaluator):
             self.at(argument)
             if isinstance(annotation, BufferType):
                 buffers.append((argument, annotation))
-            elif dtype := _type_named_by(annotation):
+            elif dtype := type_named_by(annotation):
                 self.names.own[name] = builder.symbols[name] = Var(name, dtype)
             else:
                 raise program_error(
@@ -97,135 +88,47 @@ class Parser(Evaluator):
         return self.evaluate(quoted)
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
-        for statement in statements:
-            self.at(statement)
-            getattr(self, "_" + type(statement).__name__, self.refuse)(statement)
+        outer_ended = self.ended
+        try:
+            for statement in statements:
+                self.at(statement)
+                self.ended = {}
+                getattr(self, "_" + type(statement).__name__, self.refuse)(statement)
+                self.names.lost |= self.ended
+                self.names.rebound |= {name: line for name, line in self.ended.items() if name not in self.names.own}
+        finally:
+            self.ended = outer_ended
 
     @contextmanager
     def _inner_names(self, body: Sequence[ast.stmt]) -> Iterator[None]:
         outer = self.names
-        self.names = Names(outer, body[-1].end_lineno or 0)
+        self.names = Names(outer, body[-1].end_lineno or 0, len(self.builder.frames))
+        try:
+            yield
+            self.ended |= self.names.rebound
+        finally:
+            self.names = outer
+
+    @contextmanager
+    def _flow(self, node: ast.For | ast.While | ast.If) -> Iterator[None]:
+        """Around a run-time loop or branch."""
+        flows, flow = self.builder.flows, Flow()
+        flows.append(flow)
         try:
             yield
         finally:
-            self.names = outer
+            flows.pop()
+        self.at(node)
+        flow.end(flows[-1] if flows else None)
+        for name, line in self.ended.items():
+            if not isinstance(node, ast.If) and flow.has_read(self.names.owner_of(name), name):
+                self.report_lost(name, line, "in this loop's next turn")
 
     def _run_inside(self, body: Sequence[ast.stmt], target: ast.expr | None = None, value: Any = None) -> None:
         with self._inner_names(body):
             if target:
                 self._bind(target, value)
             self.run(body)
-
-    # Names and stores.
-
-    def _bind(self, target: ast.expr, value: Any) -> None:
-        """Names a value while parsing, with no statement."""
-        for place, part in unpack(target, value):
-            if isinstance(place, ast.Name):
-                self.names.own[place.id] = part
-            else:
-                self._assign(place, part)
-
-    def _is_mutable(self, name: str) -> bool:
-        return isinstance(self.names.get(name), Scalar)
-
-    def _is_reassigned(self, target: ast.Name) -> bool:
-        here = (target.lineno, target.col_offset)
-        places = self.definition.assignments[target.id]
-        return not self.builder.is_legacy and any(here < place and place[0] <= self.names.end_line for place in places)
-
-    def _assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Name):
-            self._assign_name(target, value)
-        elif isinstance(target, ast.Subscript):
-            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
-            self.at(target)
-            self._set_item(owner, key, value)
-        elif isinstance(target, ast.Attribute):
-            owner = self.evaluate(target.value)
-            self.at(target)
-            if isinstance(scalar := getattr(owner, target.attr, None), Scalar):
-                _builder.store(scalar, value)
-            else:
-                setattr(owner, target.attr, value)
-        else:
-            self.refuse(target)
-
-    def _set_item(self, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, Buffer):
-            _builder.store(owner[key], value)
-        else:
-            owner[key] = value
-
-    def _assign_name(self, target: ast.Name, value: Any) -> None:
-        name = target.id
-        if isinstance(value, Scalar) and not self.builder.is_legacy:
-            value = value._as_expr()
-        if _is_number(value):
-            if self._is_mutable(name):
-                _builder.store(self.names.get(name), value)
-                return
-            if not self.builder.is_legacy and self.macro_depth is None and self.names.is_from_outer_body(name):
-                warn(f"`{name}` is not mutable, so this makes another `{name}` that ends with this body")
-            expr = _core.convert(value) if self._is_reassigned(target) else None
-            if expr is not None and expr.dtype != "handle":
-                value = Scalar(name, expr.dtype)
-                _builder.store(value, expr)
-            elif isinstance(value, Expr) and value.kind not in ("Var", "IntImm", "FloatImm"):
-                value = _builder.let(Var(name, value.dtype), value)
-        self.names.own[name] = value
-
-    def _Assign(self, node: ast.Assign) -> None:
-        first = node.targets[0]
-        parts = [(first, node.value)]
-        if isinstance(first, ast.Tuple) and isinstance(node.value, ast.Tuple) and len(node.targets) == 1:
-            pairs = list(zip(first.elts, node.value.elts, strict=False))
-            is_plain = not any(isinstance(item, ast.Starred) for pair in pairs for item in pair)
-            parts = pairs if is_plain and len(first.elts) == len(node.value.elts) else parts
-        rows = []
-        for target, source in parts:
-            value, is_declared = self.evaluate_named(source, target_names(target))
-            self.at(node)
-            rows += [(*pair, is_declared) for each in (target, *node.targets[1:]) for pair in unpack(each, value)]
-        if len(rows) > 1:  # everything is read before anything is written
-            rows = [(place, part if bare else self._read_now(place, part), bare) for place, part, bare in rows]
-        for place, part, is_declared in rows:
-            (self._bind if is_declared else self._assign)(place, part)
-
-    def _read_now(self, target: ast.expr, value: Any) -> Any:
-        is_alias = isinstance(value, _core.BufferRegion) and isinstance(target, ast.Name)
-        return value if is_alias else _builder.read_now(getattr(target, "id", "value"), value)
-
-    def _AnnAssign(self, node: ast.AnnAssign) -> None:
-        annotation = self.evaluate(node.annotation)
-        dtype, names = _type_named_by(annotation), target_names(node.target)
-        value, is_declared = self.evaluate_named(node.value, names) if node.value else (None, False)
-        self.at(node)
-        if node.value is None:
-            if dtype is None or not names:
-                raise program_error("this declares nothing", "give it a value, or a type such as `T.int32`")
-            self._bind(node.target, Scalar(names[0], dtype))
-        elif isinstance(annotation, _control.LetType):
-            self.builder.names = names
-            self._bind(node.target, _control.Bind(value, annotation.dtype))
-        elif is_declared:
-            self._bind(node.target, value)
-        else:
-            self._assign(node.target, _core.cast(value, dtype) if dtype else value)
-
-    def _AugAssign(self, node: ast.AugAssign) -> None:
-        target, apply = node.target, OPERATORS[type(node.op)]
-        if isinstance(target, ast.Subscript):
-            owner, key, operand = self.evaluate(target.value), self.evaluate(target.slice), self.evaluate(node.value)
-            self.at(node)
-            self._set_item(owner, key, apply(owner[key], operand))
-            return
-        old, operand = self.evaluate(target), self.evaluate(node.value)
-        self.at(node)
-        if isinstance(target, ast.Name) and not (target.id in self.names.own or self._is_mutable(target.id)):
-            reason = f"`{target.id}` is not mutable, so this would have no effect outside this body"
-            raise program_error(reason, "copy it to a `T.local_scalar(dtype)` first")
-        self._assign(target, apply(old, operand))
 
     # Control flow.
 
@@ -239,8 +142,10 @@ class Parser(Evaluator):
         loop = self.evaluate(source)
         self.at(node)
         if isinstance(loop, _control.LoopFrame):
+            if loop.kind in ("serial", "unrolled"):
+                self._make_parameters_mutable(node)
             self.builder.names = target_names(node.target)
-            with loop as variables:
+            with self._flow(node), loop as variables:
                 self.builder.names = []
                 self._run_inside(node.body, node.target, variables)
         elif isinstance(loop, Iterable):
@@ -264,14 +169,16 @@ class Parser(Evaluator):
     def _While(self, node: ast.While) -> None:
         if node.orelse:
             raise program_error("a loop cannot have an `else`")
+        self._make_parameters_mutable(node)
         items = self.builder.frames[-1].items
         count = len(items)
-        test = self.evaluate(node.test)
-        self.at(node)
-        if len(items) != count:
-            raise program_error("the condition of a `while` cannot make statements", "use `while True` and `break`")
-        with _control.While(test):
-            self._run_inside(node.body)
+        with self._flow(node):
+            test = self.evaluate(node.test)
+            self.at(node)
+            if len(items) != count:
+                raise program_error("the condition of a `while` cannot make statements", "use `while True` and `break`")
+            with _control.While(test):
+                self._run_inside(node.body)
 
     def _Break(self, node: ast.Break | ast.Continue) -> None:
         if self.unrolled_depths:
@@ -287,12 +194,17 @@ class Parser(Evaluator):
     def _If(self, node: ast.If) -> None:
         with ExitStack() as outer_branches:  # a chain of `elif` may be long, so it is not parsed by recursion
             rest: Sequence[ast.stmt] = [node]
+            is_run_time = False
             while len(rest) == 1 and isinstance(branch := rest[0], ast.If):
                 test = self.evaluate(branch.test)
                 self.at(branch)
                 if not isinstance(test, ExprLike):
                     rest = branch.body if test else branch.orelse
                     continue
+                if not is_run_time:
+                    is_run_time = True
+                    self._make_parameters_mutable(branch)
+                    outer_branches.enter_context(self._flow(branch))
                 outer_branches.enter_context(_control.If(test))
                 with _control.Then():
                     self._run_inside(branch.body)
@@ -347,14 +259,12 @@ class Parser(Evaluator):
     def _Pass(self, node: ast.stmt) -> None:
         pass
 
-    _Nonlocal = _Pass
-
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         function: Any = Macro(Definition(node, self.definition.file, self.names))
         function.signature = signature_of(node.args, self.evaluate)
         for decorator in reversed(node.decorator_list):
             function = self.evaluate(decorator)(function)
-        self.names.own[node.name] = function
+        self._rebind(node.name, function, node.lineno)
 
 
 class Macro:

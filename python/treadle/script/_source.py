@@ -5,7 +5,7 @@ import builtins
 import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import CellType, FrameType
@@ -55,20 +55,35 @@ class Definition:
     def assignments(self) -> Mapping[str, list[tuple[int, int]]]:
         """The line and column of each assignment to each name."""
         places = defaultdict(list)
-        for statement in self.statements():
-            if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
-                targets = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
-                for target in targets:
-                    if isinstance(target, ast.Name):
-                        places[target.id].append((target.lineno, target.col_offset))
-                    targets.extend(getattr(target, "elts", ()))
+        for target in assigned_names(self.statements()):
+            places[target.id].append((target.lineno, target.col_offset))
         return places
 
+    @cached_property
+    def nonlocals(self) -> set[str]:
+        """The names that this function, or one inside it, declares `nonlocal`."""
+        return {name for each in self.statements() if isinstance(each, ast.Nonlocal) for name in each.names}
+
     def statements(self) -> Iterator[ast.stmt]:
-        pending = list(self.tree.body)
-        for statement in pending:
+        return statements_in(self.tree.body)
+
+
+def statements_in(body: Sequence[ast.stmt], but_not_in: tuple[type, ...] = ()) -> Iterator[ast.stmt]:
+    pending = list(body)
+    for statement in pending:
+        if not isinstance(statement, but_not_in):
             pending += [*getattr(statement, "body", ()), *getattr(statement, "orelse", ())]
             yield statement
+
+
+def assigned_names(statements: Iterable[ast.stmt]) -> Iterator[ast.Name]:
+    for statement in statements:
+        if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
+            targets = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
+            for target in targets:
+                if isinstance(target, ast.Name):
+                    yield target
+                targets.extend(getattr(target, "elts", ()))
 
 
 def parse_text(text: str, file: _core.Site) -> ast.Module:

@@ -4,6 +4,8 @@ from typing import Any
 
 from treadle.script import _entry, tirx
 
+__all__ = tirx.__all__
+
 prim_func = _entry.PrimFuncDecorator(is_legacy=True)
 
 

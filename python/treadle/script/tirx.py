@@ -1,5 +1,6 @@
 """The script language: `from treadle.script import tirx as T`. docs/script.md describes it."""
 
+from contextlib import suppress as _suppress
 from typing import Any as _Any
 
 from treadle import _core
@@ -141,17 +142,18 @@ GE = _expressions.binary_node(">=")
 And = _expressions.binary_node("and")
 Or = _expressions.binary_node("or")
 
+__all__ = sorted(name for name in globals() if not name.startswith("_"))
+
 
 def __getattr__(name: str) -> _Any:
-    if name.rpartition("x")[2].isdigit():
-        try:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    with _suppress(_core.ProgramError):
+        if _core.lanes_of(name) > 1:
             return _expressions.ScriptType(_core.data_type(name))
-        except _core.ProgramError:
-            pass
     import difflib
 
-    known = [] if name.startswith("_") else [each for each in globals() if not each.startswith("_")]
-    close = difflib.get_close_matches(name, known, 1, 0.75)
+    close = difflib.get_close_matches(name, __all__, 1, 0.75)
     raise AttributeError(
         f"the script language has no `T.{name}`" + (f"; did you mean `T.{close[0]}`?" if close else "")
     )
