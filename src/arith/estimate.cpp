@@ -158,7 +158,7 @@ Wide NormalForms::known_factor(AtomId id) {
   return factor;
 }
 
-bool NormalForms::uses_any(AtomId id, const VarSet& vars) {
+bool NormalForms::uses_any(AtomId id, const VarSet& vars) const {
   std::set<AtomId> seen;
   for (std::vector<AtomId> pending{id}; !pending.empty();) {
     const AtomId next = pending.back();

@@ -70,7 +70,7 @@ class NormalForms {
   Bounds bounds(const Sum& sum, Sizes sizes = Sizes::any);
   Bounds bounds(const Expr& expr, Sizes sizes = Sizes::any);
   Wide known_factor(const Sum& sum);
-  bool uses_any(AtomId id, const VarSet& vars);
+  bool uses_any(AtomId id, const VarSet& vars) const;
   struct IntervalQuery {
     const VarSet& vars;
     std::map<AtomId, std::optional<std::pair<Sum, Sum>>> answers;

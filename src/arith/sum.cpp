@@ -47,7 +47,7 @@ std::optional<Term> exact_quotient(const Term& a, const Term& b) {
 
 }  // namespace
 
-Sum::Sum(Term term) { add_term(*this, term.atoms, term.scale); }
+Sum::Sum(const Term& term) { add_term(*this, term.atoms, term.scale); }
 
 std::optional<AtomId> Sum::lone_atom() const {
   if (terms.size() != 1 || terms[0].scale != 1 || terms[0].atoms.size() != 1) return std::nullopt;

@@ -31,7 +31,7 @@ struct Sum {
 
   Sum() = default;
   Sum(Wide value) : constant(value) {}
-  explicit Sum(Term term);
+  explicit Sum(const Term& term);
   static Sum of(AtomId atom) { return Sum(Term{{atom}, 1}); }
 
   auto operator<=>(const Sum&) const = default;

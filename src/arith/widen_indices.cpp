@@ -54,10 +54,13 @@ class IndexWidener : public Rewriter {
       const bool has_index = (qualifies(a) && !as_int(a.value)) || (qualifies(b) && !as_int(b.value));
       if (has_index) return Binary{node->op, side(a, node->a), side(b, node->b)};
     }
-    if (expr.as<Binary>() && expr.type() == kInt32 && expr.effect() == Effect::none &&
-        expr.as<Binary>()->op <= BinaryOp::max) {
-      // A value that cannot wrap may share the normal form of the indices.
-      if (const Widened wide = widen(expr); wide.is_index && wide.is_exact) return cast(kInt32, wide.value);
+    // A value that cannot wrap may share the normal form of the indices.
+    const auto* conversion = expr.type() == kInt64 ? expr.as<Cast>() : nullptr;
+    const Expr& value = conversion ? conversion->value : expr;
+    const auto* operation = value.as<Binary>();
+    if (value.type() == kInt32 && value.effect() == Effect::none &&
+        (operation ? operation->op <= BinaryOp::max : conversion && Var::from(value))) {
+      if (const Widened wide = widen(value); wide.is_index && wide.is_exact) return cast(expr.type(), wide.value);
     }
     return rewrite_children(expr);
   }

@@ -17,6 +17,7 @@ namespace {
 constexpr int64_t kShortestRun = 32;
 constexpr size_t kMostTiledLoads = 8;
 constexpr int kBankBytes = 4;
+constexpr int64_t kUnrolledRounds = 8;
 
 /// A load that runs across the output. It is the same element for `row_group` steps along, and `column_group` across.
 struct CrossLoad {
@@ -92,17 +93,20 @@ class TileBuilder {
   }
 
   /// The fetches, and then the stores in vectors of `lanes`.
-  Stmt finish(int64_t lanes) {
+  Stmt finish(int64_t lanes, int64_t unrolled_rounds) {
     const Stmt stores = rewrite(stores_at(map_, {}), [&](const Expr& expr) -> std::optional<Expr> {
       const auto copy = copies_.find(expr);
       return copy == copies_.end() ? std::nullopt : std::optional(copy->second);
     });
-    const Stmt computation = each_lane(across_.size, along_.size, lanes, [&](const Place& at) -> Stmt {
-      const Expr across = across_.origin + at.row;
-      const Expr along = along_.origin + at.column;
-      return If{both(at.is_in_tile, both(lt(across, across_.axis.extent), lt(along, along_.axis.extent))),
-                substitute(stores, {{across_.axis.var, across}, {along_.axis.var, along}})};
-    });
+    const Stmt computation = each_lane(
+        across_.size, along_.size, lanes,
+        [&](const Place& at) -> Stmt {
+          const Expr across = across_.origin + at.row;
+          const Expr along = along_.origin + at.column;
+          return If{both(at.is_in_tile, both(lt(across, across_.axis.extent), lt(along, along_.axis.extent))),
+                    substitute(stores, {{across_.axis.var, across}, {along_.axis.var, along}})};
+        },
+        unrolled_rounds);
     Stmt body = sequence({sequence(fetches_), sequence(exchanges_), computation});
     for (const Buffer& buffer : buffers_) body = Allocate{buffer, body};
     return body;
@@ -117,16 +121,22 @@ class TileBuilder {
     Expr is_in_tile;
   };
 
-  /// Deals the vectors of a tile out to the threads, in row-major order.
-  Stmt each_lane(int64_t rows, int64_t columns, int64_t lanes, FunctionRef<Stmt(const Place&)> action) const {
-    const Var round("round", kInt64);
+  /// Deals the vectors of a tile out to the threads, in row-major order. By default all the rounds are unrolled.
+  Stmt each_lane(int64_t rows, int64_t columns, int64_t lanes, FunctionRef<Stmt(const Place&)> action,
+                 int64_t unrolled_rounds = 0) const {
+    const int64_t rounds = (rows * columns / lanes + threads_ - 1) / threads_;
+    const int64_t unrolled = std::gcd(rounds, unrolled_rounds);
+    const Var pass("pass", kInt64);
+    const Var step("step", kInt64);
+    const Expr round = pass * unrolled + step;
     const Var lane("lane", kInt64);
     const int64_t vectors = rows * columns / lanes;
     const Expr vector = round * threads_ + thread_;
     const Stmt body = action({floor_div(vector, columns / lanes), floor_mod(vector, columns / lanes) * lanes + lane,
                               round * lanes + lane, lt(vector, vectors)});
-    return For{round, tiles_of(int64(vectors), threads_), For{lane, int64(lanes), body, LoopKind::vectorized},
-               LoopKind::unrolled};
+    const Stmt steps =
+        For{step, int64(unrolled), For{lane, int64(lanes), body, LoopKind::vectorized}, LoopKind::unrolled};
+    return For{pass, int64(rounds / unrolled), steps};
   }
 
   Buffer allocate(const Buffer& like, const char* suffix, Scope scope, int64_t size) {
@@ -178,7 +188,7 @@ std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_a
   constexpr int64_t kShortestSide = 16;
   constexpr int64_t kMostElements = 16384;
   constexpr int64_t kEnoughBytes = 8 << 10;
-  constexpr int64_t kBlocksPerProcessor = 8;
+  constexpr int64_t kBlocksPerProcessor = 4;
   const int64_t most_bytes = std::min<int64_t>(target.max_shared_bytes / 2, 24 << 10);
 
   const auto longest = [&](const Axis& axis) {
@@ -186,8 +196,13 @@ std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_a
         std::bit_ceil(static_cast<uint64_t>(std::min(as_int(axis.extent).value_or(kMostElements), kMostElements))));
   };
   const int64_t longest_along = std::max(longest(map.axes.back()), lanes);
-  int64_t along = std::min(kSide, longest_along);
-  int64_t across = std::min(kSide * kSide / along, as_int(across_axis.extent).value_or(kMostElements));
+  // Rows that are not aligned share a sector with the next tile, so they are made longer. Narrow inputs need more
+  // columns.
+  const bool is_ragged = lanes == 1 && map.stores[0].buffer->type.bytes() < target.vector_bytes;
+  const bool is_narrow = !is_ragged && loads[0].row_group == 1 && loads[0].load.type().bytes() < kBankBytes;
+  int64_t along = std::min(is_ragged ? kSide * 2 : kSide, longest_along);
+  int64_t across =
+      std::min(kSide * kSide * (is_narrow ? 2 : 1) / along, as_int(across_axis.extent).value_or(kMostElements));
   const auto bytes = [&] {
     int64_t total = 0;
     for (const CrossLoad& cross : loads) {
@@ -203,10 +218,8 @@ std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_a
       across = (across + 1) / 2;
     }
   }
-  const std::optional<int64_t> points = as_int(point_count(map.axes));
-  if (points && *points < along * across * target.processors * kBlocksPerProcessor && bytes() > kEnoughBytes * 3 / 2 &&
-      along > kShortestSide) {
-    along /= 2;
+  if (const std::optional<int64_t> points = as_int(point_count(map.axes))) {
+    while (*points < along * across * target.processors * kBlocksPerProcessor && along > kSide / 2) along /= 2;
   }
   return {along, across};
 }
@@ -242,7 +255,7 @@ Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer&
                       {across, across_tiles.var * across_size, across_size}, thread.var, threads);
   for (const CrossLoad& cross : loads) builder.fetch(cross);
   const Axis block{Var("block", kInt64), point_count(grid)};
-  Stmt body = builder.finish(lanes);
+  Stmt body = builder.finish(lanes, context.choose("unroll", kUnrolledRounds));
   for (const auto& [var, value] : point_at(grid, block.var)) body = Let{var, value, body};
   return on_gpu(block, thread, body);
 }

@@ -40,7 +40,7 @@ def test_a_kernel_states_its_bounds_and_what_it_only_reads():
     source = source_of(one_thread_each(A, te.compute((96,), lambda i: A[95 - i], "B")))
     assert source.startswith('extern "C" __global__ void __launch_bounds__(96) ')
     assert "const float* __restrict__ A" in source
-    assert re.search(r"(?<!const )float\* __restrict__ B", source)
+    assert re.search(r"(?<!const )float\* B", source)
 
 
 def test_only_the_helpers_that_are_used_are_defined():

@@ -172,7 +172,9 @@ class CudaDialect final : public c::Dialect {
   }
 
   std::string parameter(const Buffer& buffer, bool is_written, const std::string& name) override {
-    return fmt::format("{} {}{}", pointer_type(buffer, is_written), buffer->is_exclusive ? "__restrict__ " : "", name);
+    // NVRTC takes `__restrict__` to rule out other threads' writes too, and would keep a value across a barrier.
+    const bool is_restricted = buffer->is_exclusive && !is_written;
+    return fmt::format("{} {}{}", pointer_type(buffer, is_written), is_restricted ? "__restrict__ " : "", name);
   }
 
   std::string allocation(const Buffer& buffer, const std::string& name) override {
