@@ -29,6 +29,11 @@ struct Reach {
   bool is_certain = true;
 };
 
+bool may_skip_operands(const Expr& expr) {
+  const auto* node = expr.as<Binary>();
+  return expr.as<Select>() || (node && (node->op == BinaryOp::logical_and || node->op == BinaryOp::logical_or));
+}
+
 class Collector {
  public:
   explicit Collector(Analyzer& analyzer) : analyzer_(analyzer) {}
@@ -153,10 +158,13 @@ class Collector {
         read(select->then, narrowed(reach, select->condition), true, reading);
         read(select->otherwise, narrowed(reach, negation(select->condition)), true, reading);
       } else {
-        for_each_operand(expr, [&](const Expr& operand) { read(operand, reach, follows_selects, reading); });
+        const Reach inside{reach.guard, reach.is_certain && !may_skip_operands(expr)};
+        for_each_operand(expr, [&](const Expr& operand) { read(operand, inside, follows_selects, reading); });
       }
     });
-    if (const auto* load = expr.as<Load>()) record(load->buffer, load->indices, false, reach);
+    if (const auto* load = expr.as<Load>()) {
+      record(load->buffer, load->indices, false, {reach.guard, reach.is_certain && !load->mask});
+    }
     const auto* address = expr.as<AddressOf>();
     if (const Var pointer = address ? address->buffer->data : Var::from(expr); pointer && pointer.type().is_handle()) {
       record_storage(pointer, false, reach);

@@ -20,24 +20,24 @@ namespace {
 constexpr size_t kMaxTerms = 64;
 
 /// `scale * atom` in int64, where only the atom varies. A term with no atom does not vary.
-struct Term {
+struct Addend {
   Expr scale;
   Expr atom;
 };
-using Sum = std::vector<Term>;
+using Addends = std::vector<Addend>;
 
-bool same_term(const Term& a, const Term& b) { return identical(a.scale, b.scale) && identical(a.atom, b.atom); }
+bool same_term(const Addend& a, const Addend& b) { return identical(a.scale, b.scale) && identical(a.atom, b.atom); }
 
-Expr total(const Sum& sum) {
+Expr total(const Addends& sum) {
   Expr result = int64(0);
-  for (const Term& term : sum) result = result + (term.atom ? cast(kInt64, term.atom) * term.scale : term.scale);
+  for (const Addend& term : sum) result = result + (term.atom ? cast(kInt64, term.atom) * term.scale : term.scale);
   return result;
 }
 
 /// `left`, at the first access, equals `right` at the second.
 struct Equation {
-  Sum left;
-  Sum right;
+  Addends left;
+  Addends right;
 };
 
 class Solver {
@@ -65,15 +65,15 @@ class Solver {
   }
 
  private:
-  Sum terms_of(const Expr& index) {
-    Sum sum;
+  Addends terms_of(const Expr& index) {
+    Addends sum;
     const Expr simple = analyzer_.simplify(index);
     size_t steps = 0;
     if (!add_terms(simple, int64(1), sum, steps)) return {{int64(1), simple}};
     return sum;
   }
 
-  bool add_terms(const Expr& expr, const Expr& scale, Sum& sum, size_t& steps) {
+  bool add_terms(const Expr& expr, const Expr& scale, Addends& sum, size_t& steps) {
     if (++steps > 4 * kMaxTerms) return false;
     const auto scaled = [&](const Expr& factor) { return analyzer_.simplify(scale * cast(kInt64, factor)); };
     if (!uses_any(expr, varying_)) {
@@ -139,8 +139,8 @@ class Solver {
   }
 
   void cancel(Equation& equation) {
-    std::erase_if(equation.left, [&](const Term& term) {
-      const auto twin = std::ranges::find_if(equation.right, [&](const Term& t) { return same_term(term, t); });
+    std::erase_if(equation.left, [&](const Addend& term) {
+      const auto twin = std::ranges::find_if(equation.right, [&](const Addend& t) { return same_term(term, t); });
       if (twin == equation.right.end() || !is_same(term.atom)) return false;
       equation.right.erase(twin);
       return true;
@@ -156,8 +156,8 @@ class Solver {
   bool split_digits(const Equation& equation, const Expr& unit) {
     Equation high;
     Equation low;
-    for (const Term& term : equation.left) (is_multiple(term.scale, unit) ? high : low).left.push_back(term);
-    for (const Term& term : equation.right) (is_multiple(term.scale, unit) ? high : low).right.push_back(term);
+    for (const Addend& term : equation.left) (is_multiple(term.scale, unit) ? high : low).left.push_back(term);
+    for (const Addend& term : equation.right) (is_multiple(term.scale, unit) ? high : low).right.push_back(term);
     if (low.left.empty() && low.right.empty()) return false;
     if (!difference_is_below(low, false, unit) || !difference_is_below(low, true, unit)) return false;
     positive_.insert(unit);
@@ -168,12 +168,12 @@ class Solver {
 
   void reduce(Equation equation) {
     cancel(equation);
-    const Sum& left = equation.left;
+    const Addends& left = equation.left;
     if (left.size() == 1 && equation.right.size() == 1 && same_term(left[0], equation.right[0])) {
       if (positive_.contains(left[0].scale) || analyzer_.can_prove(ne(left[0].scale, 0))) same_.insert(left[0].atom);
       return;
     }
-    for (const Term& term : left) {
+    for (const Addend& term : left) {
       if (term.atom && split_digits(equation, as_int(term.scale).value_or(1) < 0 ? -term.scale : term.scale)) return;
     }
     if (!left.empty()) pending_.push_back(std::move(equation));
@@ -189,7 +189,7 @@ class Solver {
       const Expr other = node->op == BinaryOp::floor_div ? floor_mod(node->a, node->b) : floor_div(node->a, node->b);
       if (!is_same(analyzer_.simplify(other))) continue;
       rejoined_.insert(atom);
-      const Sum whole = terms_of(node->a);
+      const Addends whole = terms_of(node->a);
       pending_.push_back({whole, whole});
       has_learnt = true;
     }
@@ -207,6 +207,54 @@ class Solver {
   ExprSet rejoined_;
   ExprSet positive_;  // scales that the rule of digits has shown to be so
 };
+
+/// Whether `var` is a stride that each call takes from a parameter. Of the variables that may be negative, the analyzer
+/// takes only those to be so small that their powers do not wrap.
+bool is_stride_of_call(const Var& var, Analyzer& analyzer) {
+  const Expr wide = cast(kInt64, var);
+  return analyzer.bounds(var).min <= INT32_MIN && analyzer.is_exact(wide * wide * wide);
+}
+
+/// Whether different indices always name different elements. A call is refused if the strides that it gives to a
+/// written parameter overlap, so each of those may stand for one axis.
+bool has_distinct_elements(const Buffer& buffer, Analyzer& analyzer) {
+  if (buffer->strides.empty()) return true;
+  struct Step {
+    Expr size;
+    Expr reach;
+  };
+  std::vector<Step> steps;
+  VarSet taken;
+  for (size_t axis = 0; axis < buffer.rank(); ++axis) {
+    if (is_constant(buffer->shape[axis], 1)) continue;
+    const Expr stride = cast(kInt64, buffer->strides[axis]);
+    const auto is_own = [&](const Var& var) { return is_stride_of_call(var, analyzer) && taken.insert(var).second; };
+    if (std::ranges::any_of(variables_in(stride), is_own)) continue;
+    const Expr size = analyzer.simplify(maximum(stride, -stride));
+    steps.push_back({size, size * (cast(kInt64, buffer->shape[axis]) - 1)});
+  }
+  // The longest step must pass all that the others reach together, and so on inward.
+  while (!steps.empty()) {
+    Expr reach = int64(0);
+    for (const Step& step : steps) reach = reach + step.reach;
+    const auto passes = [&](const Step& step) { return analyzer.can_prove(gt(step.size, reach - step.reach)); };
+    const auto longest = std::ranges::find_if(steps, passes);
+    if (longest == steps.end()) return false;
+    steps.erase(longest);
+  }
+  return true;
+}
+
+/// `access` with one index: the distance of its element from the buffer's first.
+Access flattened(Access access) {
+  const std::vector<Expr> strides = strides_of(access.buffer);
+  Expr distance = access.indices.size() == strides.size() ? int64(0) : Expr();
+  for (size_t axis = 0; axis < strides.size() && distance; ++axis) {
+    distance = access.indices[axis] ? distance + cast(kInt64, access.indices[axis]) * strides[axis] : Expr();
+  }
+  access.indices = {distance};
+  return access;
+}
 
 /// One of each group of accesses that no question here can tell apart.
 AccessList distinct(const AccessList& accesses) {
@@ -226,7 +274,10 @@ AccessList distinct(const AccessList& accesses) {
 
 std::optional<VarSet> pinned_variables(const Access& a, const Access& b, const VarSet& varying, Analyzer& analyzer) {
   if (a.storage != b.storage) return std::nullopt;
-  if (a.buffer && a.buffer == b.buffer) return Solver(a, b, varying, analyzer).solve();
+  if (a.buffer && a.buffer == b.buffer) {
+    if (has_distinct_elements(a.buffer, analyzer)) return Solver(a, b, varying, analyzer).solve();
+    return Solver(flattened(a), flattened(b), varying, analyzer).solve();
+  }
   const Access anywhere;
   return Solver(anywhere, anywhere, varying, analyzer).solve();
 }
@@ -263,16 +314,6 @@ bool has_ordered_effects(const Stmt& body) {
         found |= node.intrinsic != Intrinsic::assume && info(node.intrinsic).effect == Effect::writes;
       });
   return found;
-}
-
-bool has_independent_iterations(const Stmt& loop, Analyzer& analyzer) {
-  const For& node = *loop.as<For>();
-  if (has_ordered_effects(node.body)) return false;
-  const std::vector<Access> accesses = accesses_in(loop, analyzer);
-  bool is_independent = true;
-  for_each_conflict(all_of(accesses), {}, analyzer,
-                    [&](const Conflict& conflict) { return is_independent = conflict.pinned.contains(node.var); });
-  return is_independent;
 }
 
 }  // namespace treadle

@@ -29,8 +29,4 @@ void for_each_conflict(const AccessList& accesses, const VarSet& also_varying, A
 /// Whether `body`, as the body of a loop, does something besides loads and stores whose order can be seen.
 bool has_ordered_effects(const Stmt& body);
 
-/// Whether the iterations of the `For` statement `loop` may run in any order, or at once. It need not hold blocks.
-/// `analyzer` should know what is bound outside it.
-bool has_independent_iterations(const Stmt& loop, Analyzer& analyzer);
-
 }  // namespace treadle

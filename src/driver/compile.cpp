@@ -3,6 +3,7 @@
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/llvm/jit.h"
+#include "driver/check_bounds.h"
 #include "driver/in_place.h"
 #include "driver/variants.h"
 #include "ir/verify.h"
@@ -62,6 +63,7 @@ std::shared_ptr<const runtime::Function> compile_function(const Function& functi
                                                           const CompileOptions& options) {
   const SiteScope here(function.site);
   verify(function);
+  check_bounds(function);
   const bool needs_schedule = options.auto_schedule && !has_schedule(function);
   const auto recipe = std::make_shared<Recipe>(Recipe{needs_schedule ? fuse_producers(function) : function,
                                                       needs_schedule, interface_of(function), target, options});

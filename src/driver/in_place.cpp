@@ -9,21 +9,42 @@ namespace {
 
 bool repeats(const Stmt* stmt) { return stmt->as<For>() || stmt->as<While>() || stmt->as<Launch>(); }
 
-/// Whether `read` is over, in every iteration, before `write` begins. The two are in one list, in program order.
-bool comes_before(const Access& read, const Access& write) {
-  const auto same = [](const Stmt* a, const Stmt* b) { return a->same_as(*b); };
-  const auto fork = std::ranges::mismatch(read.path, write.path, same).in1;
-  return &read < &write && std::none_of(read.path.begin(), fork, repeats);
+/// How many statements are around both, or make both.
+ptrdiff_t shared_depth(const Access& a, const Access& b) {
+  const auto same = [](const Stmt* x, const Stmt* y) { return x->same_as(*y); };
+  return std::ranges::mismatch(a.path, b.path, same).in1 - a.path.begin();
 }
 
-/// Whether `write` stores to each element at most once, counting every thread that runs it.
-bool writes_once(const Access& write, Analyzer& analyzer) {
+/// Whether `read` is over, in every iteration, before `write` begins. The two are in one list, in program order.
+bool comes_before(const Access& read, const Access& write) {
+  const auto fork = read.path.begin() + shared_depth(read, write);
+  // The value of a let or a condition may be read again wherever it is needed, as it is by each thread of a kernel.
+  const bool may_be_reread = fork == read.path.end() && !read.path.back()->as<Store>() && !read.path.back()->as<View>();
+  return &read < &write && !may_be_reread && std::none_of(read.path.begin(), fork, repeats);
+}
+
+/// Whether the two belong to one statement that only names values and chooses a store, so that it ends with the write.
+bool are_one_step(const Access& read, const Access& write) {
+  const auto is_plain = [](const Stmt* stmt) {
+    const auto* block = stmt->as<Block>();
+    return stmt->as<Store>() || stmt->as<Let>() || stmt->as<If>() || (block && !block->init);
+  };
+  const ptrdiff_t outermost = shared_depth(read, write) - 1;
+  return std::all_of(read.path.begin() + outermost, read.path.end(), is_plain) &&
+         std::all_of(write.path.begin() + outermost, write.path.end(), is_plain);
+}
+
+/// Whether no step but the one that makes `read` writes its element, counting every thread that runs it.
+bool is_only_writer(const Access& write, Access read, Analyzer& analyzer) {
   const auto outermost = std::ranges::find_if(write.path, repeats);
   if (outermost == write.path.end()) return true;
-  const VarSet loops = write.loop_variables();
+  VarSet loops = write.loop_variables();
   bool runs_again = std::ranges::any_of(write.path, [](const Stmt* stmt) { return stmt->as<While>() != nullptr; });
   walk(**outermost, [&](const For& loop) { runs_again |= loop.is_launched() && !loops.contains(loop.var); });
-  const std::optional<VarSet> pinned = pinned_variables(write, write, loops, analyzer);
+  loops.merge(read.loop_variables());
+  read.storage = write.storage;
+  read.buffer = write.buffer;
+  const std::optional<VarSet> pinned = pinned_variables(write, read, loops, analyzer);
   const auto is_pinned = [&](const LoopRange& loop) {
     return !pinned || pinned->contains(loop.var) || is_constant(loop.extent, 1);
   };
@@ -47,25 +68,21 @@ std::vector<std::pair<int, int>> in_place_pairs(const Function& function) {
   for (int out = 0; out < std::ssize(function.parameters); ++out) {
     const Buffer& output = function.parameters[out].buffer;
     if (!output) continue;
-    const AccessList& of_output = by_data[output->data];
-    const auto first_write = std::ranges::find_if(of_output, &Access::is_write);
-    if (first_write == of_output.end()) continue;
-    const Access& write = **first_write;
-    const bool is_elementwise = write.buffer == output && writes_once(write, analyzer);
+    AccessList writes = by_data[output->data];
+    std::erase_if(writes, [](const Access* access) { return !access->is_write; });
+    if (writes.empty()) continue;
 
-    const auto is_safe = [&](const Access* read) {
-      if (read->is_write) return false;
-      if (comes_before(*read, write)) return true;
-      // Another write inside the same loops could reach an element before this read does.
-      const auto waits = [&](const Access* other) {
-        return other == &write || !other->is_write || comes_before(*read, *other);
-      };
-      return is_elementwise && read->buffer && read->path.back()->same_as(*write.path.back()) &&
-             std::ranges::equal(read->indices, write.indices, same_index) && std::ranges::all_of(of_output, waits);
-    };
     for (int in = 0; in < std::ssize(function.parameters); ++in) {
       const Buffer& input = function.parameters[in].buffer;
       if (!input || in == out || !has_same_layout(input, output, analyzer)) continue;
+      const auto is_safe = [&](const Access* read) {
+        return !read->is_write && std::ranges::all_of(writes, [&](const Access* write) {
+          if (comes_before(*read, *write)) return true;
+          return read->buffer == input && write->buffer == output && are_one_step(*read, *write) &&
+                 std::ranges::equal(read->indices, write->indices, same_index) &&
+                 is_only_writer(*write, *read, analyzer);
+        });
+      };
       if (std::ranges::all_of(by_data[input->data], is_safe)) pairs.emplace_back(std::minmax(in, out));
     }
   }

@@ -18,9 +18,6 @@
 namespace treadle {
 namespace {
 
-/// Loops nested deeper than this are not searched, since each level looks at everything inside it.
-constexpr int kDeepestSearch = 16;
-
 bool always_runs(const Access& access, Analyzer& analyzer) {
   return access.is_certain && (!access.guard || analyzer.can_prove(access.guard)) &&
          std::ranges::all_of(access.loops,

@@ -3,6 +3,7 @@
 #include "ir/annotate.h"
 #include "ir/queries.h"
 #include "rules/fallback.h"
+#include "rules/host.h"
 #include "rules/map.h"
 
 namespace treadle {
@@ -78,6 +79,8 @@ Function rewrite_stages(const Function& function,
 
 Function schedule_stages(const RuleContext& context) {
   const VarSet sizes = layout_variables(context.function);
+  const Host host(context.function);
+  const auto can_launch = [&](const Axis& axis) { return !context.target.is_gpu() || host.can_evaluate(axis.extent); };
   return rewrite_stages(context.function, [&](std::vector<Stmt> stages, BufferSet& /*temporaries*/) {
     // A jump out of the function crosses stages, so they must stay together.
     if (const Stmt whole = sequence(stages); jumps_out(whole)) stages = {whole};
@@ -85,7 +88,8 @@ Function schedule_stages(const RuleContext& context) {
       const Site site = stage.site();
       const SiteScope here(site);
       Analyzer as_written(context.function, Arithmetic::indices);
-      if (const std::optional<Map> map = as_map(stage, sizes, as_written)) {
+      const std::optional<Map> map = as_map(stage, sizes, as_written);
+      if (map && std::ranges::all_of(map->axes, can_launch)) {
         Analyzer analyzer(context.function, Arithmetic::values);  // what is still int32 in a map is meant to wrap
         const FlatMap flat = flatten(*map, analyzer);
         stage = flat.declare_views(

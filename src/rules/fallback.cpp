@@ -8,6 +8,8 @@
 #include "ir/queries.h"
 #include "ir/substitute.h"
 #include "rules/accumulate.h"
+#include "rules/host.h"
+#include "rules/sink.h"
 #include "schedule/concurrency.h"
 #include "schedule/tree.h"
 
@@ -23,8 +25,7 @@ constexpr int64_t kThreadsPerBlock = 256;
 constexpr int64_t kTasksForCpuThreads = 256;  // enough to balance any number of cores
 constexpr int64_t kCpuTileWidth = 256;
 constexpr int64_t kMostLocalBytes = 1 << 14;
-/// Loops nested deeper than this are not searched for independence, since each level looks at everything inside it.
-constexpr int kDeepestSearch = 16;
+constexpr int64_t kBlocksForUnknownCount = 1024;
 
 double work_of(const Stmt& root) {
   double work = 0;
@@ -61,12 +62,6 @@ bool is_spread_already(const Stmt& root) {
   bool found = contains<Launch>(root);
   walk(root, [&](const For& loop) { found |= loop.is_launched() || loop.kind == LoopKind::parallel; });
   return found;
-}
-
-/// Whether the statement's own operands, apart from the statements inside it, touch no memory.
-bool has_pure_operands(const Stmt& stmt) {
-  const StorageUse use = storage_use(map_children(stmt, [](const Stmt& /*child*/) { return no_op(); }));
-  return use.read.empty() && use.written.empty();
 }
 
 Stmt thread_loop(const Var& var, const Expr& extent, ThreadAxis axis, const Stmt& body) {
@@ -107,7 +102,8 @@ struct FusedLoop {
 
 class Spreader {
  public:
-  Spreader(const Function& context, const Target& target) : target_(target), analyzer_(context, Arithmetic::indices) {}
+  Spreader(const Function& context, const Target& target)
+      : target_(target), host_(context), analyzer_(context, Arithmetic::indices) {}
 
   Stmt spread_or_serial(const Stmt& stmt) {
     const Stmt result = spread(stmt);
@@ -140,8 +136,10 @@ class Spreader {
     const auto flush = [&] {
       if (!waiting.empty()) members.push_back(serial(sequence(std::exchange(waiting, {}))));
     };
+    bool may_have_left = false;  // a jump ends only its own kernel, so the rest must be in that one
     for (const Stmt& member : seq.body) {
-      const Stmt result = spread(member);
+      may_have_left |= target_.is_gpu() && jumps_out(member) && !is_spread_already(member);
+      const Stmt result = may_have_left ? Stmt() : spread(member);
       if (!result) {
         waiting.push_back(member);
         continue;
@@ -157,8 +155,9 @@ class Spreader {
   /// Keeps `stmt` itself on the host, and spreads what is in it.
   Stmt spread_inside(const Stmt& stmt) {
     const bool is_gpu = target_.is_gpu();
-    if (is_gpu && !has_pure_operands(stmt)) return spread_past_load(stmt);
-    if (is_gpu && (stmt.as<While>() || jumps_out(stmt))) return {};
+    if (is_gpu && jumps_out(stmt)) return {};
+    if (is_gpu && !host_.can_enter(stmt))
+      return stmt.as<If>() ? spread_past_condition(*stmt.as<If>()) : spread_past_load(stmt);
     analyzer_.bind(stmt);
     bool is_worthwhile = is_gpu && !fits_in_a_thread(stmt);
     const Stmt result = map_children(stmt, [&](const Stmt& child) {
@@ -169,6 +168,13 @@ class Spreader {
     if (!is_worthwhile) return {};
     const auto* allocate = stmt.as<Allocate>();
     return is_gpu && allocate ? with_scope(result, {allocate->buffer->data}, Scope::global) : result;
+  }
+
+  /// Each thread can test what the host cannot.
+  Stmt spread_past_condition(const If& branch) {
+    if (branch.condition.effect() != Effect::none) return {};
+    const Stmt sunk = sink_condition(branch, host_);
+    return sunk ? spread(sunk) : Stmt();
   }
 
   /// The host cannot read device memory, but each thread can read a value again if nothing changes it.
@@ -210,11 +216,19 @@ class Spreader {
     return band;
   }
 
+  /// The band of `nest`, with lets moved inward if they stand between free loops.
+  Band widest_band_of(const Stmt& nest) {
+    const Stmt sunk = sink_lets(nest);
+    Band band = band_of(sunk);
+    if (sunk.same_as(nest)) return band;
+    return band_of(sink_lets(nest, std::ranges::find(band.is_free, false) - band.is_free.begin()));
+  }
+
   Stmt spread_band(const Stmt& nest) {
     const double least_work = !target_.is_gpu() ? kWorkForCpuThreads : depth_ > 0 ? kWorkForRepeatedLaunch : 0;
     if (work_of(nest) < least_work || is_spread_already(nest)) return {};
     if (target_.is_gpu() && !fits_in_a_thread(nest)) return {};
-    const Band band = band_of(nest);
+    const Band band = widest_band_of(nest);
     bool has_free_loop = false;
     for (size_t i = 0; i < band.loops.size(); ++i)
       has_free_loop |= band.is_free[i] && !is_constant(band.loops[i].extent, 1);
@@ -232,17 +246,20 @@ class Spreader {
     const int64_t widest = std::min({kThreadsPerBlock, int64_t{target_.max_threads_per_block}, target_.max_block[0]});
     const int64_t threads = std::clamp<int64_t>(as_int(count).value_or(widest), 1, widest);
     const Expr tiles = tiles_of(count, threads);
-    // A grid that would be too wide takes several rounds.
-    const int64_t rounds = (std::max<int64_t>(as_int(tiles).value_or(1), 1) - 1) / target_.max_grid[0] + 1;
-    const Expr blocks = tiles_of(tiles, rounds);
+    // A grid that would be too wide takes several rounds, and so does one whose size the host cannot work out.
+    const int64_t least_rounds = (std::max<int64_t>(as_int(tiles).value_or(1), 1) - 1) / target_.max_grid[0] + 1;
+    const bool is_known = host_.can_evaluate(count);
+    const Expr blocks = is_known ? tiles_of(tiles, least_rounds) : int64(kBlocksForUnknownCount);
+    const Expr rounds = is_known ? constant(count.type(), least_rounds) : tiles_of(tiles, blocks);
+    const bool has_rounds = !is_constant(rounds, 1);
 
     const Var round("round", count.type());
     const Var block("block", count.type());
     const Var thread("thread", count.type());
-    const Expr position = (rounds > 1 ? round * blocks + block : Expr(block)) * threads + thread;
+    const Expr position = (has_rounds ? round * blocks + block : Expr(block)) * threads + thread;
     Stmt body = fused.at(position, in_one_thread(nested(inner, band.body)));
     if (!analyzer_.can_prove_equal(blocks * rounds * threads, count)) body = guarded(lt(position, count), body);
-    if (rounds > 1) body = For{.var = round, .extent = constant(round.type(), rounds), .body = body};
+    if (has_rounds) body = For{.var = round, .extent = rounds, .body = body};
     return thread_loop(block, blocks, ThreadAxis::block_x,
                        thread_loop(thread, int64(threads), ThreadAxis::thread_x, body));
   }
@@ -289,12 +306,15 @@ class Spreader {
     bool needs_host = false;
     walk(stmt, [&](const Call& node) { needs_host |= info(node.intrinsic).runs_on == RunsOn::cpu; });
     if (needs_host && stmt.as<Seq>()) return map_children(stmt, [&](const Stmt& child) { return serial(child); });
-    if (needs_host || (!contains<Store>(stmt) && !contains<Load>(stmt) && !contains<Evaluate>(stmt))) return stmt;
+    bool needs_device = false;
+    walk(stmt, [&](const Stmt& part) { needs_device = needs_device || !host_.can_enter(part); });
+    if (needs_host || !needs_device) return stmt;
     const Stmt thread = thread_loop(Var("thread"), int64(1), ThreadAxis::thread_x, in_one_thread(stmt));
     return thread_loop(Var("block"), int64(1), ThreadAxis::block_x, thread);
   }
 
   const Target& target_;
+  Host host_;
   Analyzer analyzer_;
   int depth_ = 0;  // of the serial loops around
 };
@@ -303,7 +323,8 @@ class Spreader {
 
 Stmt spread_nest(const Stmt& nest, const Function& context, const Target& target) {
   const SiteScope here(nest.site());
-  return Spreader(context, target).spread_or_serial(nest);
+  const bool becomes_kernels = target.is_gpu() && !is_spread_already(nest);
+  return Spreader(context, target).spread_or_serial(becomes_kernels ? without_returns(nest) : nest);
 }
 
 }  // namespace treadle

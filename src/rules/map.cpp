@@ -7,6 +7,7 @@
 #include "ir/operators.h"
 #include "ir/queries.h"
 #include "ir/substitute.h"
+#include "rules/sink.h"
 #include "support/stack.h"
 
 namespace treadle {
@@ -191,7 +192,7 @@ void order_by_output(Map& map, Analyzer& analyzer) {
 std::optional<Map> as_map(const Stmt& nest, const VarSet& sizes, Analyzer& analyzer) {
   std::vector<For> loops;
   VarSet counters;
-  Stmt body = nest;
+  Stmt body = sink_lets(nest);
   for (; body.as<For>(); body = loops.back().body) {
     loops.push_back(*body.as<For>());
     const Expr& extent = loops.back().extent;

@@ -18,21 +18,29 @@ class RaceFinder {
     for (size_t depth = 0; depth + 1 < path.size(); ++depth) analyzer_.bind(path[depth]);
   }
 
-  std::optional<Race> find() {
-    if (auto race = nested_axis_race()) return race;
-    if (is_constant(loop_.extent, 1)) return std::nullopt;
+  std::vector<Race> find() {
+    std::vector<Race> races;
+    const auto add = [&](const std::optional<Race>& race) {
+      if (race) races.push_back(*race);
+    };
+    add(nested_axis_race());
+    if (is_constant(loop_.extent, 1)) return races;
     if (has_ordered_effects(loop_.body)) {
-      return Race{stmt_.site(), "it holds a jump, an assertion or a call whose order matters", "keep this loop serial"};
+      add(Race{Race::Cause::ordered_effect, stmt_.site(), "it holds a jump, an assertion or a call whose order matters",
+               "keep this loop serial"});
     }
-    if (auto race = reduction_race()) return race;
+    add(reduction_race());
 
     const std::vector<Access> accesses = accesses_in(stmt_, analyzer_);
-    std::optional<Race> race;
-    for_each_conflict(all_of(accesses), {}, analyzer_, [&](const Conflict& conflict) {
-      if (!conflict.pinned.contains(loop_.var)) race = race_on(*conflict.write);
-      return !race;
-    });
-    return race;
+    for (const auto& [storage, list] : by_storage(accesses)) {
+      std::optional<Race> race;
+      for_each_conflict(list, {}, analyzer_, [&](const Conflict& conflict) {
+        if (!conflict.pinned.contains(loop_.var)) race = race_on(*conflict.write);
+        return !race;
+      });
+      add(race);
+    }
+    return races;
   }
 
  private:
@@ -41,7 +49,7 @@ class RaceFinder {
     walk(loop_.body, [&](const Stmt& stmt) {
       const auto* block = stmt.as<Block>();
       if (!block || !reduction_variables(*block).contains(loop_.var)) return;
-      race = {stmt.site(),
+      race = {Race::Cause::reduction, stmt.site(),
               fmt::format("block `{}` reduces over it, so two iterations would update one element", block->name),
               "choose a spatial loop"};
     });
@@ -66,7 +74,7 @@ class RaceFinder {
       }
       walk(inner.body, [&](const Store& store) { is_cooperative &= is_shared(store.buffer->scope); });
       if (is_cooperative) return;
-      race = {path.back().site(),
+      race = {Race::Cause::shared_axis, path.back().site(),
               fmt::format("loops `{}` and `{}` would both be `{}`", outer.var, inner.var, outer.axis),
               "nest loops on one axis only to fill shared memory together, with equal extents"};
     };
@@ -87,9 +95,9 @@ class RaceFinder {
   /// Two iterations may meet at `write`. That is harmless if lowering gives them separate copies of the buffer.
   std::optional<Race> race_on(const Access& write) {
     if (harmless_.contains(write.storage)) return std::nullopt;
-    Race race{write.path.back()->site(),
+    Race race{Race::Cause::shared_element, write.path.back()->site(),
               fmt::format("two iterations may touch one element of `{}`, which is written here", write.storage),
-              "choose a loop whose iterations write different elements"};
+              "choose a loop whose iterations write different elements", write.storage};
     if (loop_.kind == LoopKind::vectorized || !is_filled_by_each_iteration(write.storage)) return race;
     const Scope scope = write.buffer->scope;
     if (loop_.is_launched() && scope == Scope::global) {
@@ -158,6 +166,6 @@ class RaceFinder {
 
 }  // namespace
 
-std::optional<Race> find_race(const Function& function, const Path& path) { return RaceFinder(function, path).find(); }
+std::vector<Race> find_races(const Function& function, const Path& path) { return RaceFinder(function, path).find(); }
 
 }  // namespace treadle

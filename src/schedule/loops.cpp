@@ -317,8 +317,9 @@ void Schedule::set_kind(const LoopRef& ref, LoopKind kind, ThreadAxis axis) {
     after.body = replaced(path, loop);
   }
   if (is_concurrent(kind)) {
-    if (const auto race = find_race(after, path_to_loop(after.body, loop.var))) {
-      throw ScheduleError("cannot {}", step).note(race->site, "{}", race->reason).help("{}", race->remedy);
+    if (const std::vector<Race> races = find_races(after, path_to_loop(after.body, loop.var)); !races.empty()) {
+      const Race& race = races.front();
+      throw ScheduleError("cannot {}", step).note(race.site, "{}", race.reason).help("{}", race.remedy);
     }
   }
   // Buffers are not moved into a vectorized loop, which may leave the loops inside it sharing one.

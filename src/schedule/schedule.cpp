@@ -191,10 +191,16 @@ void Schedule::commit_checked(const std::string& function, const Stmt& body, std
   for_each_path(body, [&](const Path& path) {
     const auto* loop = path.back().as<For>();
     if (!loop || !is_concurrent(loop->kind)) return true;
-    // A loop that was written by hand may never have been provable, and is the user's own promise.
+    const std::vector<Race> races = find_races(after, path);
+    if (races.empty()) return true;
+    // What was unprovable in a loop that was written by hand is the user's own promise. Nothing new is.
     const Path former = path_to_loop(before.body, loop->var);
-    const auto race = find_race(after, path);
-    if (!race || (!former.empty() && find_race(before, former))) return true;
+    const std::vector<Race> promised = former.empty() ? std::vector<Race>() : find_races(before, former);
+    const auto race = std::ranges::find_if(races, [&](const Race& found) {
+      return std::ranges::none_of(
+          promised, [&](const Race& old) { return old.cause == found.cause && old.storage == found.storage; });
+    });
+    if (race == races.end()) return true;
     throw ScheduleError("cannot {}: the iterations of loop `{}` could then no longer run at once", step, loop->var)
         .note(race->site, "{}", race->reason)
         .help("{}", race->remedy);

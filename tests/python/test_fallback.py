@@ -224,3 +224,66 @@ def test_a_marked_function_is_left_alone():
 def test_rules_need_a_target():
     with pytest.raises(td.ScheduleError, match="no target"):
         dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(td.IRModule({"main": row_sums}))
+
+
+def filling(scalar, body):
+    body = body.replace("FILL", "for i in range(700): B[i] = i").replace("\n", "\n  ")
+    return td.script.from_source(f'@T.prim_func\ndef main(x: T.{scalar}, B: T.Buffer((700,), "int32")):\n  {body}\n')
+
+
+@pytest.mark.parametrize(
+    ("scalar", "body", "counts"),
+    [
+        ("float32", "if x > 0:\n  FILL", {0.5: 700, -0.5: 0}),
+        ("float32", "y = x * 2\nif y > 1:\n  B[0] = 0\nelse:\n  FILL", {0.75: 1, 0.25: 700, np.nan: 700}),
+        ("float32", 'assert x > 0, "positive"\nFILL', {0.5: 700}),
+        ("float32", 'for i in range(T.Cast("int32", x)): B[i] = i', {300.5: 300, -2.0: 0}),
+        ("int32", "for i in range(T.abs(x)): B[i] = i", {-300: 300}),
+        ("int32", "n = T.abs(x)\nfor i in range(n): B[i] = i", {-300: 300}),
+        ("uint64", 'for i in range(x): B[i] = T.Cast("int32", i)', {300: 300}),
+        ("int32", "if x > 0:\n  return\nFILL", {1: 0, 0: 700}),
+        ("int32", "if x > 0:\n  B[0] = 0\n  return\nFILL", {1: 1, 0: 700}),
+    ],
+)
+def test_threads_work_out_what_the_host_cannot(scalar, body, counts, target, build, call):
+    function = filling(scalar, body)
+    assert any("256" in extent for extent in launches(function))
+    executable = build(function, target)
+    for x, count in counts.items():
+        b = np.full(700, -1, "int32")
+        call(executable, target, x, b)
+        np.testing.assert_array_equal(b, np.where(np.arange(700) < count, np.arange(700), -1))
+
+
+def test_a_return_inside_a_loop_skips_the_later_loops(target, run):
+    b = np.full(700, -1, "int32")
+    run(filling("int32", "for k in range(9):\n  if k == x:\n    return\n  B[k] = 5\nFILL"), target, 2, b)
+    np.testing.assert_array_equal(b, [5, 5] + [-1] * 698)
+
+
+def test_a_let_between_loops_does_not_part_them(target, run):
+    @T.prim_func
+    def scale_rows(A: T.Buffer((4, 640), "float32"), S: T.Buffer((4,), "float32"), B: T.Buffer((4, 640), "float32")):
+        for i in range(4):
+            s = S[i]
+            for j in range(640):
+                B[i, j] = A[i, j] * s
+
+    assert launches(scale_rows) == ["10", "256"]
+    a, s, b = values(4, 640), values(4), values(4, 640)
+    run(scale_rows, target, a, s, b)
+    np.testing.assert_array_equal(b, a * s[:, None])
+
+
+def test_a_let_keeps_the_value_from_before_its_loop(target, run):
+    @T.prim_func
+    def shift_rows(A: T.Buffer((4, 640), "float32")):
+        for i in range(4):
+            first = A[i, 0]
+            for j in range(640):
+                A[i, j] = A[i, j] - first
+
+    a = values(4, 640)
+    expected = a - a[:, :1]
+    run(shift_rows, target, a)
+    np.testing.assert_array_equal(a, expected)
