@@ -85,7 +85,8 @@ class CpuMapRule {
       narrowest = std::min(narrowest, load.type().bytes());
       widest = std::max(widest, load.type().bytes());
     }
-    const int most_lanes = kMostRegistersAValue * target_.vector_bytes / widest;
+    const int most_lanes =
+        useful_lanes(map_, row.axis, kMostRegistersAValue * target_.vector_bytes / widest, analyzer_);
     row.lanes = std::min(target_.vector_bytes / narrowest, most_lanes);
     // Each vector should start at the same place in its packed word.
     row.packing = packing(row.axis);

@@ -21,6 +21,7 @@ constexpr size_t kMostStages = 4;
 struct Directions {
   bool along = false;
   bool across = false;
+  bool is_irregular = false;  ///< a vector across would be computed a lane at a time
 };
 
 /// Works from the top down, since one stage's value may contain another's.
@@ -52,11 +53,15 @@ std::vector<Expr> transposed_parts(const Map& map, const Axis& row, const Axis& 
     for_each_operand(expr, [&](const Expr& operand) {
       own.along |= directions[operand.address()].along;
       own.across |= directions[operand.address()].across;
+      own.is_irregular |= directions[operand.address()].is_irregular;
     });
     if (const auto* load = expr.as<Load>()) {
       own.across |= runs_across(expr, row, across, analyzer);
       own.along |= pace_of(load->indices[0], row, analyzer).is_contiguous() && uses(load->indices[0], across.var);
+      const Pace pace = pace_of(load->indices[0], across, analyzer);
+      own.is_irregular |= !pace.is_still() && !pace.is_contiguous();
     }
+    own.is_irregular |= is_divided_by_variable(expr, across);
     directions[expr.address()] = own;
   });
 
@@ -69,7 +74,7 @@ std::vector<Expr> transposed_parts(const Map& map, const Axis& row, const Axis& 
     pending.pop_back();
     const Directions own = directions[expr.address()];
     if (!own.across || !seen.insert(expr).second) continue;
-    if (!own.along && !is_true(lt(across.extent, block_lanes(expr.type())))) {
+    if (!own.along && !own.is_irregular && !is_true(lt(across.extent, block_lanes(expr.type())))) {
       parts.push_back(expr);
     } else if (const auto* choice = expr.as<Select>(); choice && choice->is_lazy) {
       pending.push_back(choice->condition);

@@ -29,7 +29,8 @@ Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer&
   const Store& output = map.stores[0];
   const bool writes_vectors = pace_of(output.indices[0], map.axes.back(), analyzer).is_contiguous() &&
                               output.buffer->alignment >= context.target.vector_bytes;
-  const int64_t width = context.target.vector_bytes / widest_element(map, analyzer);
+  const int64_t widest = context.target.vector_bytes / widest_element(map, analyzer);
+  const int64_t width = useful_lanes(map, map.axes.back(), widest, analyzer);
   const int64_t lanes = context.choose("lanes", writes_vectors ? width : 1);
   const int64_t rounds = context.choose("rounds", writes_vectors ? 1 : std::min(width, kMostRounds));
   const Expr points = analyzer.simplify(point_count(map.axes));

@@ -291,6 +291,27 @@ std::optional<size_t> contiguous_axis(const Expr& index, const Map& map, Analyze
   return std::nullopt;
 }
 
+bool is_divided_by_variable(const Expr& expr, const Axis& axis) {
+  const auto* node = expr.as<Binary>();
+  return node && is_division(node->op) && expr.type().is_integer() && !as_int(node->b) && uses(expr, axis.var);
+}
+
+int64_t useful_lanes(const Map& map, const Axis& axis, int64_t lanes, Analyzer& analyzer) {
+  constexpr int64_t kMostLaneSteps = 16;
+  constexpr int64_t kFewestLanes = 2;
+  int64_t steps = 0;
+  for (const Expr& load : loads_of(map)) {
+    const Expr& index = load.as<Load>()->indices[0];
+    const Pace pace = pace_of(index, axis, analyzer);
+    const bool is_regular = pace.is_still() || pace.is_contiguous() || is_constant(pace.stride, -1) ||
+                            (pace.stride && contiguous_axis(index, map, analyzer));
+    steps += is_regular ? 0 : 1;
+  }
+  walk(stores_at(map, {}), [&](const Expr& expr) { steps += is_divided_by_variable(expr, axis) ? 1 : 0; });
+  while (lanes > kFewestLanes && lanes * steps > kMostLaneSteps) lanes /= 2;
+  return lanes;
+}
+
 Expr point_count(const std::vector<Axis>& axes) {
   std::vector<Expr> extents;
   extents.reserve(axes.size());

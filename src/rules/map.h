@@ -54,6 +54,13 @@ Pace pace_of(const Expr& index, const Axis& axis, Analyzer& analyzer);
 /// The fastest of the axes along which `index` is contiguous.
 std::optional<size_t> contiguous_axis(const Expr& index, const Map& map, Analyzer& analyzer);
 
+/// Whether the top node of `expr` divides an integer that moves along `axis` by anything but a constant.
+bool is_divided_by_variable(const Expr& expr, const Axis& axis);
+
+/// `lanes`, or fewer if vectors along `axis` would be mostly code for one lane at a time, which is slow to compile and
+/// no quicker to run. Irregular loads and divisions by variables are such code.
+int64_t useful_lanes(const Map& map, const Axis& axis, int64_t lanes, Analyzer& analyzer);
+
 /// The number of points of `axes`, and the value of each at the `position`th point in row-major order.
 Expr point_count(const std::vector<Axis>& axes);
 VarMap<Expr> point_at(const std::vector<Axis>& axes, const Expr& position);

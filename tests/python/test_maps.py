@@ -217,3 +217,10 @@ def test_symbolic_offsets_are_bound_from_the_tensors(run, target):
     a, b = distinct(1003), np.zeros(1003, "float32")
     run(add_one, target, a, b)
     np.testing.assert_array_equal(b, a + 1)
+
+
+def test_irregular_loads_are_not_written_out_for_many_lanes():
+    n = te.var("n")
+    A = te.placeholder((n,), "int8", "A")
+    B = te.compute((n,), lambda i: A[i * 3 % n] + A[i * 5 % n] + A[i * 7 % n], "B")
+    assert cuda_source([A, B]).count("A[") <= 16
