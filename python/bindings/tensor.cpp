@@ -40,8 +40,7 @@ Device parse_device(std::string_view name, int index) {
     const auto [stop, failure] = std::from_chars(name.data() + kind.size() + 1, end, index);
     is_valid = is_valid && failure == std::errc() && stop == end;
   }
-  if (!is_valid)
-    throw ArgumentError("unknown device `{}`", name).help("use \"cpu\", \"cuda\" or a name like \"cuda:1\"");
+  if (!is_valid) throw ArgumentError("unknown device `{}`", name).help(R"(use "cpu", "cuda" or a name like "cuda:1")");
   if (index < 0) throw ArgumentError("devices are numbered from 0, so there is no device {}", index);
   return kind == "cuda" ? Device{Device::Kind::cuda, index} : Device{Device::Kind::cpu, 0};
 }
@@ -71,7 +70,7 @@ void bind_device(nb::module_& module) {
           "__init__", [](Device* self, const std::string& name, int index) { *self = parse_device(name, index); },
           "name"_a, "index"_a = 0)
       .def_prop_ro(
-          "type", [](Device self) { return to_string(self.kind); }, "\"cpu\" or \"cuda\".")
+          "type", [](Device self) { return to_string(self.kind); }, R"("cpu" or "cuda".)")
       .def_ro("index", &Device::id)
       .def_prop_ro(
           "exist", [](Device self) { return runtime::backend_of(self).has_device(self.id); },

@@ -20,8 +20,8 @@ constexpr int kWordBits = 32;
 
 class DivisionRewriter : public Rewriter {
  public:
-  DivisionRewriter(const Launch& launch, const VarSet& host_sizes, Analyzer& analyzer)
-      : launch_(launch), host_sizes_(host_sizes), analyzer_(analyzer) {}
+  DivisionRewriter(Launch launch, const VarSet& host_sizes, Analyzer& analyzer)
+      : launch_(std::move(launch)), host_sizes_(host_sizes), analyzer_(analyzer) {}
 
   Stmt run() {
     launch_.body = (*this)(launch_.body);

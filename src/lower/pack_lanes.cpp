@@ -265,7 +265,7 @@ class LanePacker : public Hoister {
     sort_by_address(wanted);
     std::vector<Element> distinct = wanted;
     const auto same = [](const Element& a, const Element& b) { return a.is_beside(b, 0); };
-    distinct.erase(std::unique(distinct.begin(), distinct.end(), same), distinct.end());
+    distinct.erase(std::ranges::unique(distinct, same).begin(), distinct.end());
 
     Lanes result(load.indices.front().type().lanes, constant(buffer->type, 0));
     auto next = wanted.begin();

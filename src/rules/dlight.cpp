@@ -144,10 +144,10 @@ void tile_transpose(Schedule& schedule, const BlockRef& block, int input, const 
 bool schedule_transpose(Schedule& schedule, const Target& target) {
   std::vector<BlockRef> blocks = top_blocks(schedule);
   const auto input_of = [&](const BlockRef& ref) { return transposed_input(*schedule.get(ref).as<Block>()); };
-  const auto last =
-      std::find_if(blocks.rbegin(), blocks.rend(), [&](const BlockRef& ref) { return input_of(ref).has_value(); });
+  const auto last = std::ranges::find_if(blocks.rbegin(), blocks.rend(),
+                                         [&](const BlockRef& ref) { return input_of(ref).has_value(); });
   if (last == blocks.rend()) return false;
-  const BlockRef block = *last;
+  const BlockRef& block = *last;
   const std::vector<BlockRef> producers(blocks.begin(), last.base() - 1);
   for (auto consumer = last.base(); consumer != blocks.end(); ++consumer) schedule.reverse_compute_inline(*consumer);
 

@@ -53,7 +53,7 @@ class BlockCache {
   }
 
   Block* take(int64_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     Block** best = nullptr;
     for (Block** link = &idle_; *link; link = &(*link)->next) {
       if ((*link)->bytes >= bytes && (!best || (*link)->bytes < (*best)->bytes)) best = link;
@@ -65,7 +65,7 @@ class BlockCache {
   }
 
   void give_back(Block* block) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (idle_bytes_ + block->bytes > kKeptWorkspaceBytes) return std::free(block);
     idle_bytes_ += block->bytes;
     block->next = std::exchange(idle_, block);

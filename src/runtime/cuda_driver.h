@@ -124,12 +124,13 @@ class DeviceScope {
 /// Allows calls that would otherwise spoil a graph which this or another thread is capturing, such as allocations.
 class OutsideCaptureScope {
  public:
-  OutsideCaptureScope() { driver().exchange_capture_mode(&mode_); }
-  ~OutsideCaptureScope() { driver().exchange_capture_mode(&mode_); }
+  OutsideCaptureScope() { driver_.exchange_capture_mode(&mode_); }
+  ~OutsideCaptureScope() { driver_.exchange_capture_mode(&mode_); }
   OutsideCaptureScope(const OutsideCaptureScope&) = delete;
   OutsideCaptureScope& operator=(const OutsideCaptureScope&) = delete;
 
  private:
+  const Driver& driver_ = driver();
   CaptureMode mode_ = CaptureMode::relaxed;
 };
 

@@ -20,7 +20,7 @@ class PerDevice {
   /// If `make` throws, the next use tries again.
   const T& get(int id, const auto& make) {
     if (const T* const value = values_[id].load(std::memory_order_acquire)) return *value;
-    const std::lock_guard lock(making_);
+    const std::scoped_lock lock(making_);
     if (!values_[id].load()) values_[id] = new T(make());
     return *values_[id];
   }

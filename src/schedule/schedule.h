@@ -55,10 +55,10 @@ class Schedule {
   std::vector<BlockRef> get_consumers(const BlockRef& block) const;
 
   /// One factor may be absent, and is then inferred. Iterations beyond the loop's extent are guarded.
-  std::vector<LoopRef> split(const LoopRef& loop, std::vector<Expr> factors, bool preserve_unit_iters = true);
-  LoopRef fuse(const std::vector<LoopRef>& loops, bool preserve_unit_iters = true);
+  std::vector<LoopRef> split(const LoopRef& ref, std::vector<Expr> factors, bool preserve_unit_iters = true);
+  LoopRef fuse(const std::vector<LoopRef>& refs, bool preserve_unit_iters = true);
   /// The loops take each other's places, in the order given.
-  void reorder(const std::vector<LoopRef>& loops);
+  void reorder(const std::vector<LoopRef>& refs);
   LoopRef add_unit_loop(const StmtRef& inner);
 
   void bind(const LoopRef& loop, ThreadAxis axis) { set_kind(loop, LoopKind::thread, axis); }
@@ -68,21 +68,21 @@ class Schedule {
   void annotate(const StmtRef& ref, const std::string& key, const Attribute& value);
 
   /// Replaces each load of the block's output by its value.
-  void compute_inline(const BlockRef& block);
+  void compute_inline(const BlockRef& ref);
   /// Makes the block's one producer store the block's value instead of its own.
-  void reverse_compute_inline(const BlockRef& block);
+  void reverse_compute_inline(const BlockRef& ref);
 
   /// Copies what is read of the block's `read_index`th input to a new buffer, which `consumers` then read. By default
   /// they are all the blocks that read it after its last write.
-  BlockRef cache_read(const BlockRef& block, int read_index, Scope scope, const std::vector<BlockRef>& consumers = {});
+  BlockRef cache_read(const BlockRef& ref, int read_index, Scope scope, const std::vector<BlockRef>& consumers = {});
   /// Moves a producer into its consumers' loop, where it computes a box around what one iteration reads. `index` is its
   /// place among the loop's statements: -1 is as late as possible, and -2 as early.
-  void compute_at(const BlockRef& block, const LoopRef& loop, bool preserve_unit_loops = false, int index = -1);
+  void compute_at(const BlockRef& ref, const LoopRef& loop_ref, bool preserve_unit_loops = false, int index = -1);
 
-  void set_scope(const BlockRef& block, int write_index, Scope scope);
-  void storage_align(const BlockRef& block, StrideAlignment alignment);
+  void set_scope(const BlockRef& ref, int write_index, Scope scope);
+  void storage_align(const BlockRef& ref, StrideAlignment alignment);
   /// Makes the init a block of its own, before `loop`, and returns it.
-  BlockRef decompose_reduction(const BlockRef& block, const LoopRef& loop);
+  BlockRef decompose_reduction(const BlockRef& ref, const LoopRef& loop);
 
  private:
   const std::string& function_name(const std::string& asked) const;
@@ -93,7 +93,7 @@ class Schedule {
   Path locate_beside(const LoopRef& loop, const StmtRef& other) const;
   std::string unused_block_name(const std::string& function, const std::string& wanted) const;
   std::vector<BlockRef> neighbours(const BlockRef& block, bool are_consumers) const;
-  void set_kind(const LoopRef& loop, LoopKind kind, ThreadAxis axis = ThreadAxis::block_x);
+  void set_kind(const LoopRef& ref, LoopKind kind, ThreadAxis axis = ThreadAxis::block_x);
 
   /// The last step of every primitive, and the only one that changes anything.
   void commit(const std::string& function, const Stmt& body);

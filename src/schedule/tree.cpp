@@ -74,9 +74,10 @@ std::vector<Stmt> child_blocks(const Stmt& stmt) {
 }
 
 size_t scope_depth(const Path& path) {
-  size_t depth = path.size() - 1;
-  while (depth > 0 && !path[--depth].as<Block>()) continue;
-  return depth;
+  for (size_t below = path.size() - 1; below > 0; --below) {
+    if (path[below - 1].as<Block>()) return below - 1;
+  }
+  return 0;
 }
 
 Stmt map_children(const Stmt& stmt, FunctionRef<Stmt(const Stmt&)> change) {

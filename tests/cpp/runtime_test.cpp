@@ -83,7 +83,7 @@ struct Recorder : Kernel {
 };
 
 struct Plans : testing::Test {
-  Variant variant(Plan plan, std::optional<Formula> guard = {}) {
+  Variant variant(const Plan& plan, std::optional<Formula> guard = {}) {
     return {std::move(guard), [this, plan] {
               ++builds;
               return Program{plan, {recorder}};

@@ -110,7 +110,7 @@ class KernelEmitter {
     return builder_.getInt32(failures_.size());
   }
 
-  llvm::AllocaInst* stack_slot(llvm::Type* type) {
+  llvm::AllocaInst* stack_slot(llvm::Type* type) const {
     llvm::BasicBlock& entry = frame_.function->getEntryBlock();
     return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
   }

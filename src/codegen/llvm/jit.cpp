@@ -96,7 +96,7 @@ class LoadedCode {
     library_ = &checked(linker().jit->createJITDylib(std::to_string(linker().libraries_made++)));
   }
 
-  ~LoadedCode() {
+  ~LoadedCode() {  // NOLINT(bugprone-exception-escape): the constructor has made the linker
     const std::scoped_lock lock(linker().mutex);
     llvm::consumeError(linker().jit->getExecutionSession().removeJITDylib(*library_));
   }
