@@ -53,9 +53,9 @@ void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
       .def(
           "_as_expr", [](const te::Tensor& self) { return self({}); }, kAtCaller)
       .def(
-          "__eq__", [](const te::Tensor& self, const te::Tensor& other) { return self == other; }, nb::is_operator())
+          "__eq__", [](const te::Tensor& self, nb::handle other) { return compare(self, other, true); }, kAtCaller)
       .def(
-          "__ne__", [](const te::Tensor& self, const te::Tensor& other) { return self != other; }, nb::is_operator())
+          "__ne__", [](const te::Tensor& self, nb::handle other) { return compare(self, other, false); }, kAtCaller)
       .def("__hash__", [](const te::Tensor& self) { return self.buffer().serial(); })
       .def("__bool__", [](const te::Tensor&) { return true; })
       .def("__repr__",
@@ -109,6 +109,15 @@ void bind_operations(nb::module_& module, nb::handle expr_like) {
           nb::is_operator())
       .def("__hash__", [](const OperationHandle& self) { return self->outputs.front().serial(); })
       .def("__repr__", [](const OperationHandle& self) { return fmt::format("Operation({})", self->name); });
+}
+
+/// A tensor with no axes is compared as the number that it is. Any other is equal only to itself.
+nb::object compare(const te::Tensor& self, nb::handle other, bool wants_equal) {
+  const auto* tensor = nb::isinstance<te::Tensor>(other) ? nb::cast<const te::Tensor*>(other) : nullptr;
+  const bool is_same = tensor && *tensor == self;
+  const bool is_number = tensor ? tensor->buffer().rank() == 0 : is_operand(other);
+  if (is_same || !is_number || self.buffer().rank() > 0) return nb::bool_(is_same == wants_equal);
+  return nb::cast(self({})).attr(wants_equal ? "__eq__" : "__ne__")(other);
 }
 
 }  // namespace

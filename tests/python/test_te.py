@@ -207,3 +207,11 @@ def test_comparison_does_not_wrap_a_python_integer(dtype, number, run, target):
     B = te.compute((3,), lambda i: (A[i] > number) * 4 + (number > A[i]) * 2 + (A[i] == number))
     run(te.create_prim_func([A, B]), target, a, b)
     assert b.tolist() == [(x > number) * 4 + (number > x) * 2 for x in a.tolist()]
+
+
+def test_a_tensor_with_no_axes_is_compared_as_a_number(run, target):
+    flag, A = te.placeholder((), "int32", "flag"), te.placeholder((3,), "int32", "A")
+    B = te.compute((3,), lambda i: te.if_then_else(flag == 0, A[i], -A[i]) + (flag != A[i]).astype("int32"))
+    b = np.zeros(3, "int32")
+    run(te.create_prim_func([flag, A, B]), target, np.array(0, "int32"), np.array([-4, 0, 7], "int32"), b)
+    assert b.tolist() == [-3, 0, 8]
