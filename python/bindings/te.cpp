@@ -32,6 +32,15 @@ nb::object subscript(TensorSlice slice, nb::handle more) {
   return nb::cast(slice.tensor(slice.indices));
 }
 
+/// A tensor with no axes is compared as the number that it is. Any other is equal only to itself.
+nb::object compare(const te::Tensor& self, nb::handle other, bool wants_equal) {
+  const auto* tensor = nb::isinstance<te::Tensor>(other) ? nb::cast<const te::Tensor*>(other) : nullptr;
+  const bool is_same = tensor && *tensor == self;
+  const bool is_number = tensor ? tensor->buffer().rank() == 0 : is_operand(other);
+  if (is_same || !is_number || self.buffer().rank() > 0) return nb::bool_(is_same == wants_equal);
+  return nb::cast(self({})).attr(wants_equal ? "__eq__" : "__ne__")(other);
+}
+
 void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
   const auto getitem = nb::sig("def __getitem__(self, indices: object, /) -> typing.Any");
   nb::class_<te::Tensor>(module, "SymbolicTensor", expr_like, "A placeholder, or the result of a `compute`.")
@@ -109,15 +118,6 @@ void bind_operations(nb::module_& module, nb::handle expr_like) {
           nb::is_operator())
       .def("__hash__", [](const OperationHandle& self) { return self->outputs.front().serial(); })
       .def("__repr__", [](const OperationHandle& self) { return fmt::format("Operation({})", self->name); });
-}
-
-/// A tensor with no axes is compared as the number that it is. Any other is equal only to itself.
-nb::object compare(const te::Tensor& self, nb::handle other, bool wants_equal) {
-  const auto* tensor = nb::isinstance<te::Tensor>(other) ? nb::cast<const te::Tensor*>(other) : nullptr;
-  const bool is_same = tensor && *tensor == self;
-  const bool is_number = tensor ? tensor->buffer().rank() == 0 : is_operand(other);
-  if (is_same || !is_number || self.buffer().rank() > 0) return nb::bool_(is_same == wants_equal);
-  return nb::cast(self({})).attr(wants_equal ? "__eq__" : "__ne__")(other);
 }
 
 }  // namespace
