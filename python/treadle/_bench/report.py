@@ -126,6 +126,6 @@ class Report:
         axes.invert_yaxis()
         axes.grid(alpha=0.3)
         axes.set_xlabel("time, as a multiple of a plain copy's (or, where there is none, of the best peer's)")
-        axes.set_title(self.machine)
+        axes.set_title(self.machine.replace("; ", "\n"))
         figure.legend(loc="outside lower center", ncols=len(marks))
         figure.savefig(self.folder / "results.png", dpi=130)
