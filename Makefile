@@ -3,7 +3,7 @@
 #   make demo     run an int4 decoder, check it and time it
 #   make test     run the C++ and Python tests (PYTEST_ARGS="-k name" narrows the latter)
 #   make lint     check format, types and C++ habits; `make format` mends the format
-#   make bench    time the scoreboard (BENCH_ARGS="--help" lists the options)
+#   make bench    time the benchmarks (BENCH_ARGS="--help" lists the options)
 #   make wheel    build a self-contained wheel in dist/
 
 VENV := .venv

@@ -15,9 +15,22 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _every_compiled_program_prints_and_parses_back():
+    compile_program = td.compile
+
+    def compile_and_check(program, *arguments, **options):
+        executable = compile_program(program, *arguments, **options)
+        td.ir.assert_structural_equal(td.script.from_source(program.script()), program)
+        return executable
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(td, "compile", compile_and_check)
+        yield
+
+
 def _build(function, target, **options):
     function = function.mod if isinstance(function, td.Schedule) else function
-    td.ir.assert_structural_equal(td.script.from_source(function.script()), function)
     executable = td.compile(function, target=target, **options)
     if not td.device(target).exist:
         pytest.skip(f"compiled for {target}, but there is no device to run on")
@@ -39,7 +52,7 @@ def _call(executable, target, *arguments):
 
 @pytest.fixture
 def build():
-    """`build(function, target, **options)` checks that the function prints and parses back, and compiles it.
+    """`build(function, target, **options)` compiles a function or a schedule.
 
     It then skips the test if the target's device is missing.
     """
