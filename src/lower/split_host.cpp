@@ -14,6 +14,9 @@ using runtime::Formula;
 using runtime::Slot;
 using runtime::Steps;
 
+/// LLVM takes more than linear time over one function, so a long program becomes several kernels.
+constexpr ptrdiff_t kMostCpuStages = 32;
+
 void check_limits(const std::string& kernel, const Launch& launch, const Target& target) {
   const auto check = [&](int64_t request, int64_t limit, std::string_view what, std::string_view remedy) {
     if (request <= limit) return;
@@ -84,7 +87,13 @@ class HostSplitter {
     const bool is_setup = stmt.as<View>() || (allocate && allocate->buffer->scope == Scope::global &&
                                               to_formula(allocate->buffer->shape[0], slots_));
     if (!target_.is_gpu() && !is_setup) {
-      steps.emplace_back(add_kernel(stmt));
+      const std::vector<Stmt> stages = statements_of(stmt);
+      const ptrdiff_t most = jumps_out(stmt) ? std::ssize(stages) : kMostCpuStages;
+      for (auto first = stages.begin(); first != stages.end();) {
+        const auto last = first + std::min(most, stages.end() - first);
+        steps.emplace_back(add_kernel(sequence({first, last})));
+        first = last;
+      }
       return;
     }
     with_stack_room([&] { match(stmt, [&](const auto& node) { add(node, steps); }); });

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import treadle as td
+from treadle import te
 from treadle.script import tirx as T
 
 rng = np.random.default_rng(0)
@@ -256,3 +257,15 @@ def test_rounds_that_write_over_each_other_are_kept_in_order(step, expected):
                     B[r * step + t] = A[r, t]
 
     assert barriers(slide) == expected
+
+
+def test_a_program_of_many_stages_runs_them_all_in_order(run, target):
+    stage = A = te.placeholder((9,), "int32", "A")
+    expected = a = np.arange(-4, 5, dtype="int32")
+    for number in range(70):
+        k = te.reduce_axis((0, 2))
+        stage = te.compute((9,), lambda i, x=stage, k=k, n=number: te.sum(x[(i + k) % 9] + n, axis=k))
+        expected = expected + np.roll(expected, -1) + 2 * number
+    b = np.zeros(9, "int32")
+    run(te.create_prim_func([A, stage]), target, a, b)
+    np.testing.assert_array_equal(b, expected)
