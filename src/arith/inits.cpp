@@ -79,7 +79,7 @@ class InitSeparator : public Rewriter {
     const VarSet steps = reduction_variables(block);
     const auto outermost = std::ranges::find_if(path_, [&](const Stmt& stmt) {
       const auto* loop = stmt.as<For>();
-      return loop && steps.contains(loop->var);
+      return loop && steps.contains(loop->var) && !is_constant(loop->extent, 1);  // that one may be the kernel
     });
     if (outermost == path_.end()) return false;
     // An iterator or a let further out may hide another loop of the reduction.

@@ -47,10 +47,18 @@ Stmt restricted(const Stmt& stmt, const Expr& condition) {
   return block;
 }
 
-/// Simplifies the bindings of the blocks in `stmt`. A unit loop stays in them if the analyzer never learns its range.
+/// Tells `analyzer` what `stmt` binds, unless that is a loop variable that it would then replace by zero. A loop that
+/// may be empty must stay in the bindings, since they alone show that a reduction runs over it.
+void bind_unless_kept(const Stmt& stmt, bool keeps_unit_loops, Analyzer& analyzer) {
+  const auto* loop = stmt.as<For>();
+  const bool is_kept =
+      loop && (is_constant(loop->extent, 1) ? keeps_unit_loops : analyzer.bounds(loop->extent).max <= 1);
+  if (!is_kept) analyzer.bind(stmt);
+}
+
+/// Simplifies the bindings of the blocks in `stmt`.
 Stmt with_simple_bindings(const Stmt& stmt, bool keeps_unit_loops, Analyzer& analyzer) {
-  if (const auto* loop = stmt.as<For>(); loop && !(keeps_unit_loops && is_constant(loop->extent, 1)))
-    analyzer.bind(stmt);
+  if (stmt.as<For>()) bind_unless_kept(stmt, keeps_unit_loops, analyzer);
   if (!stmt.as<Block>()) {
     return map_children(stmt,
                         [&](const Stmt& child) { return with_simple_bindings(child, keeps_unit_loops, analyzer); });
@@ -64,9 +72,7 @@ Stmt with_simple_bindings(const Stmt& stmt, bool keeps_unit_loops, Analyzer& ana
 /// The function's body with `nest` in place of the loop at the end of `path`.
 Stmt with_new_loops(const Function& function, const Path& path, const Stmt& nest, bool keeps_unit_loops) {
   Analyzer analyzer(function, Arithmetic::indices);
-  for (const Stmt& outer : path) {
-    if (const auto* loop = outer.as<For>(); !loop || !is_constant(loop->extent, 1)) analyzer.bind(outer);
-  }
+  for (const Stmt& outer : path) bind_unless_kept(outer, /*keeps_unit_loops=*/true, analyzer);
   return replaced(path, with_simple_bindings(nest, keeps_unit_loops, analyzer));
 }
 

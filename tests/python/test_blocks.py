@@ -213,3 +213,32 @@ def test_a_reduction_across_threads_is_a_clear_error():
 
     with pytest.raises(td.ProgramError, match=r"(?s)loop `k` cannot run at once.*`B` reduces over it.*serial"):
         td.compile(main)
+
+
+def repeated_sum(steps):
+    @T.prim_func
+    def main(A: T.Buffer((2,), "int32"), Y: T.Buffer((2,), "int32")):
+        for step, element in T.grid(steps, 2):
+            with T.sblock("Y"):
+                _, i = T.axis.remap("RS", [step, element])
+                with T.init():
+                    Y[i] = 0
+                Y[i] += A[i]
+
+    return td.Schedule(main)
+
+
+def test_an_empty_reduction_keeps_its_init_when_it_is_split(run):
+    sch = repeated_sum(0)
+    sch.split(sch.get_loops("Y")[0], [None, 2])
+    y = np.full(2, 100, "int32")
+    run(sch, "llvm", np.array([3, -5], "int32"), y)
+    assert y.tolist() == [0, 0]
+
+
+def test_the_init_of_a_reduction_of_one_step_stays_in_its_kernel(run):
+    sch = repeated_sum(1)
+    sch.bind(sch.get_loops("Y")[0], "threadIdx.x")
+    y = np.full(2, 100, "int32")
+    run(sch, "cuda", np.array([3, -5], "int32"), y)
+    assert y.tolist() == [3, -5]
