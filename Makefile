@@ -2,6 +2,7 @@
 #
 #   make demo     run an int4 decoder, check it and time it
 #   make test     run the C++ and Python tests (PYTEST_ARGS="-k name" narrows the latter)
+#   make fuzz     check many random programs and schedules (SEED=n repeats a run, EXAMPLES=n sets its length)
 #   make lint     check format, types and C++ habits; `make format` mends the format
 #   make bench    time the benchmarks (BENCH_ARGS="--help" lists the options)
 #   make wheel    build a self-contained wheel in dist/
@@ -19,7 +20,7 @@ BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libs
                   nlohmann-json3-dev libgtest-dev python3-dev python3-venv
 CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench wheel clean build-packages lint-packages
+.PHONY: build demo test fuzz lint format bench wheel clean build-packages lint-packages
 
 build: $(BUILD)/.configured | build-packages
 	$(BIN)/cmake --build --preset dev --parallel $$(nproc)
@@ -30,6 +31,13 @@ demo: build
 test: build
 	$(BUILD)/tests/cpp/treadle_tests --gtest_brief=1
 	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+
+fuzz: SEED := $(shell date +%s)
+fuzz: EXAMPLES := 5000
+fuzz: build
+	@echo "To repeat this run: make fuzz SEED=$(SEED) EXAMPLES=$(EXAMPLES)"
+	TREADLE_FUZZ_SEED=$(SEED) TREADLE_FUZZ_EXAMPLES=$(EXAMPLES) \
+	    $(BIN)/python -m pytest -q -s tests/python/test_random.py $(PYTEST_ARGS)
 
 lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)

@@ -1,0 +1,150 @@
+"""Draws programs that stay in bounds for every value of their sizes. Simpler options come first, for shrinking."""
+
+import numpy as np
+
+from .model import Binary, Buffer, Cast, Choice, Load, Program, Stage
+
+DTYPES = ["int32", "float32", "int8", "uint8", "int16", "uint32", "int64", "float16", "float64"]
+# Zero is rare, since it leaves little to compare.
+EXTENTS = [2, 1, 3, 4, 5, 7, 8, 12, 16, 17, 33] * 2 + [0]
+SIZES = ["n", "m"]
+
+
+def random_program(random):
+    return _Generator(random).program()
+
+
+def arrays_for(program):
+    """An array for each buffer parameter. Outputs are filled too, so that a missing store or init shows."""
+    random = np.random.default_rng(0)
+    arrays = {}
+    for buffer in program.buffer_parameters:
+        low, high = (-9, 10) if buffer in program.inputs else (100, 120)
+        low = max(low, 0) if buffer.dtype.startswith("uint") else low
+        arrays[buffer.name] = random.integers(low, high, program.resolve(buffer.shape)).astype(buffer.dtype)
+    return arrays
+
+
+class _Generator:
+    def __init__(self, random):
+        self.random = random
+        self.pick = random.choice
+        self.inputs = []
+        self.stages = []
+        self.axes = {}  # of the stage that is being drawn
+
+    def shuffled(self, items):
+        return self.random.sample(list(items), len(items))
+
+    def program(self):
+        sizes = {size: self.pick(EXTENTS) for size in SIZES[: self.pick([0, 0, 1, 2])]}
+        # Stages share a few extents, so that one's axes often fit another's output.
+        extents = [*sizes, *(self.pick(EXTENTS) for _ in range(3 - len(sizes)))]
+        for name in "XYZ"[: self.pick([1, 2, 2, 2, 3, 3, 3])]:
+            self.stages.append(self.stage(name, extents))
+        temporaries = [stage.output for stage in self.stages[:-1] if self.pick([True, True, True, False])]
+        return Program(sizes, self.inputs, self.stages, temporaries)
+
+    def stage(self, name, extents):
+        if self.stages and self.pick([True, False]):
+            shape = self.shuffled(self.stages[-1].output.shape)
+        else:
+            shape = [self.pick(extents) for _ in range(self.pick([1, 2, 2, 2, 3, 0]))]
+        spatial = dict(zip(["i", "j", "k"], shape, strict=False))
+        reducer = self.pick([None, None, None, "+", "+", "max"])
+        reduced = {axis: self.pick(extents) for axis in ["r", "s"][: self.pick([1, 1, 2]) if reducer else 0]}
+        self.axes = dict(self.shuffled((spatial | reduced).items()))
+
+        dtype = self.dtype_like(self.stages[-1].output.dtype) if self.stages else self.pick(DTYPES)
+        value = self.load(self.stages[-1].output if self.stages else self.new_input(dtype), dtype)
+        if depth := self.pick([0, 1, 1, 2, 3]):
+            value = Binary(self.pick(["+", "-", "*"]), value, self.value(dtype, depth - 1))
+        initial = self.pick([0, 1]) if reducer else 0
+        return Stage(Buffer(name, tuple(shape), dtype), self.axes, tuple(spatial), value, reducer, initial)
+
+    def dtype_like(self, dtype):
+        return dtype if self.pick([True, True, False]) else self.pick(DTYPES)
+
+    def new_input(self, dtype):
+        shape = self.shuffled(self.axes.values())[:3]
+        match self.pick(["same", "same", "broadcast", "other"]):
+            case "broadcast":
+                shape = shape[1:]
+            case "other":
+                shape = [*shape[1:], self.pick(EXTENTS)]
+        self.inputs.append(Buffer(f"A{len(self.inputs)}", tuple(shape), self.dtype_like(dtype)))
+        return self.inputs[-1]
+
+    def value(self, dtype, depth):
+        leaves = ["constant", "input", "reuse", "axis"]
+        match self.pick(["binary", "binary", "by constant", "choice"] if depth else leaves):
+            case "constant":
+                return self.constant(dtype)
+            case "input":
+                return self.load(self.new_input(dtype), dtype)
+            case "reuse":
+                return self.load(self.pick([stage.output for stage in self.stages] + self.inputs), dtype)
+            case "axis":
+                return Cast(dtype, self.affine_index())
+            case "binary":
+                operator = self.pick(["+", "-", "*", "min", "max"])
+                return Binary(operator, self.value(dtype, depth - 1), self.value(dtype, depth - 1))
+            case "by constant":
+                operator = self.pick(["*"] if "float" in dtype else ["//", "%", ">>", "&", "^"])
+                return Binary(operator, self.value(dtype, depth - 1), Cast(dtype, self.pick([2, 3, 4, 7])))
+            case "choice":
+                condition = Binary(self.pick(["<", "<=", "=="]), self.value(dtype, 0), self.value(dtype, 0))
+                return Choice(condition, self.value(dtype, depth - 1), self.value(dtype, depth - 1))
+
+    def constant(self, dtype):
+        return Cast(dtype, self.random.randint(0 if dtype.startswith("uint") else -5, 5))
+
+    def load(self, buffer, dtype):
+        unused = dict(self.axes)
+        plain = self.pick([True, False])
+        indices, guards = [], []
+        for extent in buffer.shape:
+            fitting = [axis for axis in unused if unused[axis] == extent]
+            if fitting and (plain or self.pick([True, False])):
+                axis = self.pick(fitting)
+                del unused[axis]
+                index = axis if plain else self.index_within(axis, extent)
+            elif isinstance(extent, int) and extent > 0 and self.pick([True, False]):
+                index = Binary("%", self.any_index(), extent)
+            else:
+                index = self.any_index()
+                guards += [Binary("<=", 0, index), Binary("<", index, extent)]
+            indices.append(index)
+
+        value = Load(buffer, tuple(indices))
+        if buffer.dtype != dtype:
+            # A float that does not fit an integer type has no defined value, whereas an integer wraps.
+            value = Cast(dtype, Cast("int32", value) if "float" in buffer.dtype and "int" in dtype else value)
+        if not guards:
+            return value
+        condition = guards[0]
+        for guard in guards[1:]:
+            condition = Binary("and", condition, guard)
+        return Choice(condition, value, self.constant(dtype))
+
+    def index_within(self, axis, extent):
+        """An index below `extent`, which is also the extent of `axis`."""
+        step = self.pick([2, 3, 4])
+        last = Binary("-", extent, 1)
+        options = [axis, Binary("-", last, axis), Binary("//", axis, step), Binary("%", axis, step)]
+        options.append(Binary("min", Binary("+", axis, step), last))
+        if extent != 0:
+            options.append(Binary("%", Binary("+", axis, step), extent))
+        return self.pick(options)
+
+    def affine_index(self):
+        index = self.pick([0, -1, 1, -2, 3])
+        for axis in self.shuffled(self.axes)[: self.pick([1, 1, 2, 0])]:
+            index = Binary("+", Binary("*", axis, self.pick([1, 1, 1, 2, 3, 8, -1])), index)
+        return index
+
+    def any_index(self):
+        index = self.affine_index()
+        for operator in self.pick([[], [], ["//"], ["%"], ["//", "%"], ["%", "//"]]):
+            index = Binary(operator, index, self.pick([2, 3, 4, 8]))
+        return index
