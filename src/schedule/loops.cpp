@@ -115,7 +115,8 @@ void require_first_steps(const Path& path, const VarSet& fused, Analyzer& analyz
       if (iterator.kind == IterKind::reduce) needed.push_back(eq(iterator.binding, 0));
     }
     for (const Expr& condition : needed) {
-      if (!uses_any(condition, steps) || analyzer.can_prove(substitute(condition, first))) continue;
+      const bool is_beside_the_point = !is_false(condition) && !uses_any(condition, steps);
+      if (is_beside_the_point || analyzer.can_prove(substitute(condition, first))) continue;
       throw ScheduleError("cannot fuse a reduction loop of block `{}` with another kind of loop", block->name)
           .note(inner.back().site(), "its reduction may have no first step, and its init would then be lost")
           .help("call decompose_reduction first");
@@ -196,7 +197,8 @@ std::vector<LoopRef> Schedule::split(const LoopRef& ref, std::vector<Expr> facto
   Expr position = constant(type, 0);
   for (size_t i = 0; i < factors.size(); ++i) {
     parts.push_back({ref.function, Var(fmt::format("{}_{}", loop.var.name(), i), type)});
-    position = position * factors[i] + parts[i].var;
+    // Multiplying by zero would drop the outer parts from the bindings.
+    position = (is_constant(factors[i], 0) ? position : position * factors[i]) + parts[i].var;
   }
   Stmt nest = substitute(loop.body, {{loop.var, cast(loop.var.type(), position)}});
   if (!analyzer.can_prove_equal(total, loop.extent)) nest = restricted(nest, lt(position, loop.extent));

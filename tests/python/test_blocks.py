@@ -228,9 +228,16 @@ def repeated_sum(steps):
     return td.Schedule(main)
 
 
-def test_an_empty_reduction_keeps_its_init_when_it_is_split(run):
+def test_an_empty_reduction_cannot_be_fused_with_its_elements():
     sch = repeated_sum(0)
-    sch.split(sch.get_loops("Y")[0], [None, 2])
+    with pytest.raises(td.ScheduleError, match="may have no first step"):
+        sch.fuse(*sch.get_loops("Y"))
+
+
+@pytest.mark.parametrize("factors", [[None, 2], [8, None]])
+def test_an_empty_reduction_keeps_its_init_when_it_is_split(run, factors):
+    sch = repeated_sum(0)
+    sch.split(sch.get_loops("Y")[0], factors)
     y = np.full(2, 100, "int32")
     run(sch, "llvm", np.array([3, -5], "int32"), y)
     assert y.tolist() == [0, 0]

@@ -52,10 +52,6 @@ class _Scheduler:
     def loops(self, block):
         return [f"sch.get_loops({block!r})[{depth}]" for depth in range(len(self.sch.get_loops(block)))]
 
-    def has_empty_reduction_loop(self, block):
-        loops = map(self.sch.get, self.sch.get_loops(block))
-        return any(str(loop.extent) == "0" and "T.init" in loop.script() for loop in loops)
-
     def attempt(self, step):
         """Whether the step is accepted. One that is refused must change nothing."""
         before = self.sch.mod
@@ -93,8 +89,6 @@ class _Scheduler:
 
         loop = self.pick(loops[::-1])
         match primitive:
-            case "fuse" | "split" | "compute_at" if self.has_empty_reduction_loop(block):
-                return f"unroll({loop})"  # Known fault: `fuse` and `split` can lose the init.
             case "fuse":
                 return f"fuse({', '.join(loops[max(loops.index(loop) - 1, 0) :][: self.pick([2, 2, 3])])})"
             case "reorder":
