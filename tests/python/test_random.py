@@ -71,7 +71,12 @@ def test_random_programs_and_schedules_agree_with_numpy(call, target):
         module, primitives = schedule_randomly(random, function, target)
         tally.update(["programs"])
         if executable := compile_scheduled(module, target):
-            check(executable, program, expected)
+            try:
+                check(executable, program, expected)
+            except td.DeviceError as error:
+                if "but its limit on" not in str(error):
+                    raise
+                return  # a symbolic extent was bound to more threads than the device has
             tally.update(["schedules", *primitives])
 
     agree()
