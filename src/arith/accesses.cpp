@@ -93,7 +93,7 @@ class Collector {
     visit(allocate.body, reach);
   }
   void visit_node(const View& view, const Reach& reach) {
-    read({view.buffer->offset}, reach);
+    read({view.buffer->offset, view.buffer->peer}, reach);
     record_storage(view.buffer->data, false, reach);
     visit(view.body, reach);
   }

@@ -114,6 +114,7 @@ class IndexWidener : public Rewriter {
     info.shape = indices(info.shape);
     info.strides = indices(info.strides);
     if (info.offset) info.offset = widen(info.offset).value;
+    info.peer = (*this)(info.peer);
     return Buffer(std::move(info));
   }
 

@@ -182,6 +182,7 @@ class Binder {
     for (const Expr& extent : parameter->shape) info.shape.push_back(resolved(parameter, extent));
     for (const Expr& stride : parameter->strides) info.strides.push_back(resolved(parameter, stride));
     info.offset = offset;
+    info.peer = source->peer;
     // The rules see through a buffer that is passed as it is.
     const auto equal = [&](const Expr& a, const Expr& b) { return analyzer_.can_prove_equal(a, b); };
     const bool is_source = info.type == source->type && std::ranges::equal(info.shape, source->shape, equal) &&

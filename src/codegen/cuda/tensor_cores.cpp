@@ -44,15 +44,19 @@ Code store_matrices(const Call& call, const Operands& operands, Assembly ptx) {
                          fmt::format("[{}], {{{}}}", row, ptx.registers("a", operands[1], kUInt32, count, Use::read)));
 }
 
+/// They are in a register, since ptxas takes no constant for most types.
+std::string zeros(Assembly& ptx, DataType word, int count) {
+  return join(std::vector(count, ptx.value("zero", c::number("0"), word)));
+}
+
 Code multiply(const Mma& mma, const Operands& operands, Assembly ptx) {
   const int sums = words_in(mma.m * mma.n, mma.d);
   const DataType word = sum_word(mma.d);
-  const std::string zeros = join(std::vector(sums, word.is_float() ? "0.0" : "0"));
   const std::array fragments{
       ptx.registers("d", operands[7], word, sums, Use::write),
       ptx.registers("a", operands[8], input_word(mma.a), words_in(mma.m * mma.k, mma.a), Use::read),
       ptx.registers("b", operands[9], input_word(mma.b), words_in(mma.k * mma.n, mma.b), Use::read),
-      mma.c_pointer ? ptx.registers("c", operands[10], word, sums, Use::read) : zeros};
+      mma.c_pointer ? ptx.registers("c", operands[10], word, sums, Use::read) : zeros(ptx, word, sums)};
   const std::string shape = fmt::format("m{}n{}k{}", mma.m, mma.n, mma.k);
   const std::string types = fmt::format("{}.{}.{}.{}", mma.saturates ? ".satfinite" : "", ptx_type(mma.d),
                                         input_type(mma.a), input_type(mma.b));
