@@ -47,13 +47,16 @@ struct NumpyArray {
   int flags;
 };
 
-bool is_bfloat16(nb::handle scalar_class) {
-  static nb::handle known;
-  if (!known) {
-    nb::object found = nb::getattr(imported_module("ml_dtypes"), "bfloat16", nb::none());
-    if (!found.is_none()) known = found.release();
+std::optional<DataType> ml_type(nb::handle scalar_class) {
+  static nb::handle classes[std::size(kMlTypes)];
+  for (size_t i = 0; i < std::size(kMlTypes); ++i) {
+    if (!classes[i]) {
+      nb::object found = nb::getattr(imported_module("ml_dtypes"), to_string(kMlTypes[i]).c_str(), nb::none());
+      if (!found.is_none()) classes[i] = found.release();
+    }
+    if (scalar_class.is(classes[i])) return kMlTypes[i];
   }
-  return scalar_class.is(known);
+  return std::nullopt;
 }
 
 DataType element_type(NumpyType& type) {
@@ -63,7 +66,7 @@ DataType element_type(NumpyType& type) {
   if (type.byte_order != '>') {
     if (type.number >= 0 && type.number < std::ssize(kByNumber)) return kByNumber[type.number];
     if (type.number == kHalfNumber) return kFloat16;
-    if (is_bfloat16(type.scalar_class)) return kBFloat16;
+    if (const std::optional<DataType> found = ml_type(type.scalar_class)) return *found;
   }
   throw ArgumentError("treadle has no type like NumPy's `{}`", nb::str(nb::handle(&type.head)).c_str())
       .help("convert it with `astype` to a bool, integer or real floating-point type in this machine's byte order");

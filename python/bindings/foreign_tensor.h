@@ -11,6 +11,9 @@
 
 namespace treadle::python {
 
+/// The types that NumPy gets from `ml_dtypes`, which has the same names for them.
+inline constexpr DataType kMlTypes[] = {kBFloat16, kFloat8E4M3, kFloat8E5M2};
+
 /// Fills `view` if the object is a treadle tensor, a NumPy array, or of a type with DLPack's table of C functions. For
 /// a compact tensor of a known type it runs no Python code. The view lasts while the object is left unchanged. `table`
 /// is set to the type's, if it has one.

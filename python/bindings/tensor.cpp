@@ -108,8 +108,9 @@ void bind_device(nb::module_& module) {
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
 nb::object numpy_type(DataType type) {
-  if (type.element() == kBFloat16) return nb::module_::import_("ml_dtypes").attr("bfloat16");
-  return nb::str(to_string(type.element()).c_str());
+  const nb::str name(to_string(type.element()).c_str());
+  if (std::ranges::count(kMlTypes, type.element()) == 0) return name;
+  return nb::module_::import_("ml_dtypes").attr(name);
 }
 
 /// From a name, or a type of NumPy's or PyTorch's.

@@ -157,10 +157,14 @@ def _combine_values(fcombine: Callable[[Any, Any], object], name: str, *values: 
     return total
 
 
+def _has_infinity(dtype: str) -> bool:
+    return "float" in dtype and "e4m3" not in dtype
+
+
 sum = comm_reducer(_operators.add, lambda dtype: 0, "sum")
 prod = comm_reducer(_operators.multiply, lambda dtype: 1, "prod")
-min = comm_reducer(_operators.min, lambda dtype: math.inf if "float" in dtype else _core.max_value(dtype), "min")
-max = comm_reducer(_operators.max, lambda dtype: -math.inf if "float" in dtype else _core.min_value(dtype), "max")
+min = comm_reducer(_operators.min, lambda dtype: math.inf if _has_infinity(dtype) else _core.max_value(dtype), "min")
+max = comm_reducer(_operators.max, lambda dtype: -math.inf if _has_infinity(dtype) else _core.min_value(dtype), "max")
 
 
 def _all_of(kind: type, value: object, role: str) -> list[Any]:

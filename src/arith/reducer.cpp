@@ -22,6 +22,7 @@ constexpr int kTrials = 16;
 /// Of `op`, if it is associative and commutative. Otherwise nothing.
 Expr identity_of(BinaryOp op, DataType type) {
   const double infinity = std::numeric_limits<double>::infinity();
+  const bool has_infinity = type.is_float() && type.kind != TypeKind::finite_float;
   switch (op) {
     case BinaryOp::add: return type.is_float() ? float_constant(type, -0.0) : constant(type, 0);  // -0 + -0 is -0
     case BinaryOp::bit_or:
@@ -31,9 +32,9 @@ Expr identity_of(BinaryOp op, DataType type) {
     case BinaryOp::logical_and: return constant(type, 1);
     case BinaryOp::bit_and: return constant(type, -1);
     case BinaryOp::min:
-      return type.is_float() ? float_constant(type, infinity) : broadcast(max_value(type.element()), type.lanes);
+      return has_infinity ? float_constant(type, infinity) : broadcast(max_value(type.element()), type.lanes);
     case BinaryOp::max:
-      return type.is_float() ? float_constant(type, -infinity) : broadcast(min_value(type.element()), type.lanes);
+      return has_infinity ? float_constant(type, -infinity) : broadcast(min_value(type.element()), type.lanes);
     default: return {};
   }
 }

@@ -31,9 +31,10 @@ void check_atomic(const Call& call) {
   const Buffer& buffer = require_address(call, call.operands[0]);
   const DataType type = buffer->type.element();
   const bool takes_floats = call.intrinsic == Intrinsic::atomic_add;
-  if (type.is_float() ? !takes_floats : type.bits < 32) {
+  if (type.is_float() ? !takes_floats || type.bits < 16 : type.bits < 32) {
     throw ProgramError("`{}` cannot update `{}`, which holds {}", call.intrinsic, buffer, type)
-        .help("it takes integers of 32 or 64 bits{}", takes_floats ? ", and floats" : "; view floats as those");
+        .help("it takes integers of 32 or 64 bits{}",
+              takes_floats ? ", and floats of 16 or more" : "; view floats as those");
   }
   for (const Expr& value : std::span(call.operands).subspan(1)) require_type(call, value, "value", type);
 }

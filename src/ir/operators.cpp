@@ -14,6 +14,7 @@ DataType promoted_element(DataType a, DataType b) {
   if (a == b) return a;
   if (a.is_float() != b.is_float()) return a.is_float() ? a : b;
   if (a.is_bool() || b.is_bool()) return a.is_bool() ? b : a;
+  if (a.is_float() && std::min(a.bits, b.bits) == 8) return a.bits == b.bits ? kFloat32 : a.bits > b.bits ? a : b;
   if (a.kind == TypeKind::bfloat || b.kind == TypeKind::bfloat) return a.kind == TypeKind::bfloat ? b : a;
   if (a.bits != b.bits) return a.bits > b.bits ? a : b;
   return a.is_unsigned() ? a : b;

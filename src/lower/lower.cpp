@@ -53,6 +53,7 @@ constexpr Step kLowering[] = {
     {"vectorize_loops", vectorize_loops},  // after simplify has dropped the provable guards
     {"mask_lazy_selects", mask_lazy_selects},
     {"widen_narrow_floats", widen_narrow_floats},
+    {"expand_float8", expand_float8},
     {"pack_lanes", pack_lanes, kOnlyGpus},
     {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},
     {"pin_registers", pin_registers, kOnlyGpus},  // once local buffers have their sizes

@@ -39,6 +39,7 @@ Function simplify(const Function& function, const Target& target);
 Function vectorize_loops(const Function& function, const Target& target);
 Function mask_lazy_selects(const Function& function, const Target& target);
 Function widen_narrow_floats(const Function& function, const Target& target);
+Function expand_float8(const Function& function, const Target& target);
 Function pack_lanes(const Function& function, const Target& target);
 Function issue_async_copies(const Function& function, const Target& target);
 Function pin_registers(const Function& function, const Target& target);

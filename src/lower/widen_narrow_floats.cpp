@@ -1,32 +1,30 @@
-// Computes on float16 and bfloat16 in float32, and rounds after each operation, as NumPy does.
+// Computes on float8, float16 and bfloat16 in float32, and rounds after each operation, as NumPy does.
 //
 //   C[i] = A[i] * B[i] + h   =>   C[i] = f16(f32(f16(f32(A[i]) * f32(B[i]))) + f32(h))
 //
 // A float32 has over twice their digits, so +, -, *, / and sqrt still give the correctly rounded result.
-// Afterwards a narrow float is only moved, chosen, reinterpreted, or cast to and from float32.
+// Afterwards a narrow float is only moved, chosen, reinterpreted, or cast to and from float32; a float8 is
+// also cast to float16.
 // Leaves alone: the sums, differences, products and casts from integers that the target has instructions for.
 
 #include "arith/analyzer.h"
+#include "ir/bits.h"
 #include "ir/intrinsic.h"
-#include "ir/operators.h"
 #include "ir/traverse.h"
 #include "lower/passes.h"
 
 namespace treadle {
 namespace {
 
-bool is_narrow(DataType type) { return type.is_float() && type.bits == 16; }
+bool is_narrow(DataType type) { return type.is_float() && type.bits <= 16; }
 
 bool has_instructions_for(DataType type, const Target& target) {
-  if (target.kind != TargetKind::cuda) return false;
+  if (target.kind != TargetKind::cuda || type.bits != 16) return false;
   return type.kind == TypeKind::ieee_float || target.compute_capability() >= 90;
 }
 
-Expr cast_lanes(DataType element, const Expr& value) { return cast(element.with_lanes(value.type().lanes), value); }
-Expr bits_of(const Expr& value) {
-  return reinterpret(uint_type(value.type().bits).with_lanes(value.type().lanes), value);
-}
-Expr widen(const Expr& value) { return cast_lanes(kFloat32, value); }
+Expr bits_of(const Expr& value) { return as(uint_type(value.type().bits), value); }
+Expr widen(const Expr& value) { return to(kFloat32, value); }
 
 // Rounding twice goes wrong when the first rounding makes a tie. Rounding to odd first (truncate, and set the last
 // bit if anything was lost) never does.
@@ -35,8 +33,8 @@ Expr float64_rounded_to_odd(const Expr& value) {
   const Expr nearest = widen(value);
   const Expr restored = cast(value.type(), nearest);
   const Expr overshot = gt(call(Intrinsic::abs, {restored}), call(Intrinsic::abs, {value}));
-  const Expr truncated = bits_of(nearest) - cast_lanes(kUInt32, overshot);
-  return reinterpret(nearest.type(), binary(BinaryOp::bit_or, truncated, cast_lanes(kUInt32, ne(restored, value))));
+  const Expr truncated = bits_of(nearest) - to(kUInt32, overshot);
+  return reinterpret(nearest.type(), binary(BinaryOp::bit_or, truncated, to(kUInt32, ne(restored, value))));
 }
 
 /// Rounds to odd at a bit that is below a bfloat16's digits but within a float32's. One such bit serves 14 binades.
@@ -59,7 +57,7 @@ Expr integer_rounded_to_odd(Expr value) {
 /// A float32 that rounds to the narrow `type` as `value` itself would.
 Expr on_the_way_to(DataType type, const Expr& value) {
   if (value.type().element() == kFloat64) return float64_rounded_to_odd(value);
-  // An integer that a float32 cannot hold is infinite as a float16 either way.
+  // An integer that a float32 cannot hold overflows the other narrow floats either way.
   if (value.type().is_integer() && type.kind == TypeKind::bfloat) return integer_rounded_to_odd(value);
   return widen(value);
 }
@@ -68,7 +66,7 @@ Expr on_the_way_to(DataType type, const Expr& value) {
 Expr next_after(const Expr& from, const Expr& toward) {
   const Expr x = widen(from);
   const Expr y = widen(toward);
-  const Expr smallest = binary(BinaryOp::bit_and, bits_of(toward), 0x8000) + 1;
+  const Expr smallest = (bits_of(toward) & (1 << (from.type().bits - 1))) + 1;
   const Expr neighbour = select(eq(lt(x, y), gt(x, 0)), bits_of(from) + 1, bits_of(from) - 1);
   const Expr stepped = reinterpret(from.type(), select(eq(x, 0), smallest, neighbour));
   return select(either(lt(x, y), gt(x, y)), stepped, select(ne(x, x), from, toward));
@@ -85,6 +83,7 @@ Function widen_narrow_floats(const Function& function, const Target& target) {
         if (!is_narrow(node.type)) {
           return is_narrow(from) ? std::optional(cast(node.type, widen(node.value))) : std::nullopt;
         }
+        if (is_narrow(from) && from.bits == 8 && node.type.element() == kFloat16) return std::nullopt;
         if (from.is_integer() && from.bits <= 32 && has_instructions_for(node.type, target)) return std::nullopt;
         return cast(node.type, on_the_way_to(node.type, node.value));
       },

@@ -119,7 +119,7 @@ class Binder {
     if (type == kFloat32 && std::isfinite(static_cast<float>(value))) {
       return std::bit_cast<uint32_t>(static_cast<float>(value));
     }
-    if (std::isfinite(value) && std::isinf(round_to(type, value))) {
+    if (std::isfinite(value) && !std::isfinite(round_to(type, value))) {
       throw ArgumentError("{} is {}, which is out of range for {}", subject(i), value, type)
           .help("pass infinity, or a value no larger than {}", largest_finite(type));
     }

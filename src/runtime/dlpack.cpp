@@ -19,7 +19,8 @@ struct KindRow {
 constexpr KindRow kKinds[] = {
     {TypeCode::ieee_float, TypeKind::ieee_float, 16, 64}, {TypeCode::bfloat, TypeKind::bfloat, 16, 16},
     {TypeCode::signed_int, TypeKind::signed_int, 8, 64},  {TypeCode::unsigned_int, TypeKind::unsigned_int, 8, 64},
-    {TypeCode::boolean, TypeKind::boolean, 8, 8},
+    {TypeCode::boolean, TypeKind::boolean, 8, 8},         {TypeCode::float8_e4m3fn, kFloat8E4M3.kind, 8, 8},
+    {TypeCode::float8_e5m2, kFloat8E5M2.kind, 8, 8},
 };
 
 }  // namespace
@@ -36,7 +37,8 @@ DataType element_type(Type type) {
 }
 
 Type type_of(DataType type) {
-  const KindRow* const row = std::ranges::find(kKinds, type.kind, &KindRow::kind);
+  const KindRow* const row = std::ranges::find_if(
+      kKinds, [&](const KindRow& each) { return each.kind == type.kind && each.fewest_bits <= type.bits; });
   ensure(row != std::end(kKinds), "a tensor holds numbers");
   return {row->code, type.bits, type.lanes};
 }

@@ -16,7 +16,15 @@ struct Version {
 
 inline constexpr Version kVersion = {1, 2};
 
-enum class TypeCode : uint8_t { signed_int = 0, unsigned_int = 1, ieee_float = 2, bfloat = 4, boolean = 6 };
+enum class TypeCode : uint8_t {
+  signed_int = 0,
+  unsigned_int = 1,
+  ieee_float = 2,
+  bfloat = 4,
+  boolean = 6,
+  float8_e4m3fn = 10,
+  float8_e5m2 = 12
+};
 
 struct Type {
   TypeCode code;

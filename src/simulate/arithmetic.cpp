@@ -38,6 +38,12 @@ struct BFloat16 {
   static uint64_t write(double value) { return float_to_bits(kBFloat16, value); }
 };
 
+/// Lowering leaves one cast of this type, to float16.
+struct Float8E4M3 {
+  using Number = double;
+  static double read(uint64_t bits) { return float_from_bits(kFloat8E4M3, bits); }
+};
+
 using Bool = IntegerFormat<bool>;
 using Float32 = FloatFormat<float, uint32_t>;
 using Float64 = FloatFormat<double, uint64_t>;
@@ -254,6 +260,7 @@ LaneFunction intrinsic_function(Intrinsic intrinsic, DataType type) {
 }
 
 LaneFunction cast_function(DataType to, DataType type) {
+  if (type == kFloat8E4M3) return conversion<Float16, Float8E4M3>();
   return with_format(
       to, [type]<class To>(To) { return with_format(type, []<class From>(From) { return conversion<To, From>(); }); });
 }

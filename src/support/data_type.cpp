@@ -38,17 +38,25 @@ constexpr NamedType kScalarTypes[] = {
     {"uint1", kBool},
     {"float8_e4m3fn", kFloat8E4M3},
     {"float8_e5m2", kFloat8E5M2},
+    {"float8_e4m3", kFloat8E4M3},
+    {"e4m3_float8", kFloat8E4M3},
+    {"e5m2_float8", kFloat8E5M2},
 };
 
 struct FloatFormat {
   int fraction_bits;
-  int max_exponent;
+  int bias;
+  bool has_infinity = true;  ///< if not, the top exponent holds numbers too, all but its last, which is NaN
 
-  int min_exponent() const { return 1 - max_exponent; }
+  int min_exponent() const { return 1 - bias; }
+  uint64_t top_exponent() const { return static_cast<uint64_t>(2 * bias + 1) << fraction_bits; }
+  /// The bits that follow those of the largest finite number.
+  uint64_t overflow() const { return has_infinity ? top_exponent() : top_exponent() + (1 << fraction_bits) - 1; }
 };
 
 FloatFormat format_of(DataType type) {
   if (type.kind == TypeKind::bfloat) return {7, 127};
+  if (type.bits == 8) return type.kind == TypeKind::finite_float ? FloatFormat{3, 7, false} : FloatFormat{2, 15};
   if (type.bits == 16) return {10, 15};
   return type.bits == 32 ? FloatFormat{23, 127} : FloatFormat{52, 1023};
 }
@@ -66,7 +74,9 @@ DataType DataType::parse(std::string_view name) {
     if (failure == std::errc() && stop == end && known->type.is_number()) return known->type.with_lanes(lanes);
   }
   throw ProgramError("unknown data type `{}`", name)
-      .help("use bool, int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64, or a vector like int8x4");
+      .help(
+          "use bool, int8 to int64, uint8 to uint64, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, "
+          "or a vector like int8x4");
 }
 
 DataType DataType::with_lanes(int64_t count) const {
@@ -87,28 +97,26 @@ int64_t wrap_to(DataType type, int64_t value) {
   return type.is_signed() ? static_cast<int64_t>(high) >> unused : static_cast<int64_t>(high >> unused);
 }
 
-double largest_finite(DataType type) {
-  const FloatFormat format = format_of(type);
-  return std::ldexp(2 - std::ldexp(1.0, -format.fraction_bits), format.max_exponent);
-}
+double largest_finite(DataType type) { return float_from_bits(type, format_of(type).overflow() - 1); }
 
 double round_to(DataType type, double value) {
-  if (type.bits == 64 || value == 0 || !std::isfinite(value)) return value;
+  if (type.bits == 64 || value == 0 || std::isnan(value)) return value;
   const FloatFormat format = format_of(type);
+  using Limits = std::numeric_limits<double>;
+  const double overflow = std::copysign(format.has_infinity ? Limits::infinity() : Limits::quiet_NaN(), value);
+  if (std::isinf(value)) return overflow;
   const int last_place = std::max(std::ilogb(value), format.min_exponent()) - format.fraction_bits;
   const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
-  if (std::abs(rounded) > largest_finite(type)) return std::copysign(std::numeric_limits<double>::infinity(), value);
-  return rounded;
+  return std::abs(rounded) > largest_finite(type) ? overflow : rounded;
 }
 
 uint64_t float_to_bits(DataType type, double value) {
   if (type.bits == 64) return std::bit_cast<uint64_t>(value);
   const FloatFormat format = format_of(type);
   const uint64_t sign = static_cast<uint64_t>(std::signbit(value)) << (type.bits - 1);
-  const uint64_t infinity = static_cast<uint64_t>(2 * format.max_exponent + 1) << format.fraction_bits;
   const double size = std::abs(round_to(type, value));
-  if (std::isnan(size)) return sign | infinity | uint64_t{1} << (format.fraction_bits - 1);
-  if (std::isinf(size)) return sign | infinity;
+  if (std::isnan(size)) return sign | format.overflow() | uint64_t{1} << (format.fraction_bits - 1);
+  if (std::isinf(size)) return sign | format.overflow();
   if (size == 0) return sign;
   // A normal number's leading one carries into the exponent field, which is why that starts from zero.
   const int exponent = std::max(std::ilogb(size), format.min_exponent());
@@ -120,13 +128,13 @@ double float_from_bits(DataType type, uint64_t bits) {
   if (type.bits == 64) return std::bit_cast<double>(bits);
   const FloatFormat format = format_of(type);
   const uint64_t one = uint64_t{1} << format.fraction_bits;
-  const int all_ones = 2 * format.max_exponent + 1;
+  const uint64_t magnitude = bits & (format.top_exponent() | (one - 1));
   const uint64_t fraction = bits & (one - 1);
-  const int field = static_cast<int>(bits >> format.fraction_bits) & all_ones;
+  const int field = static_cast<int>(magnitude >> format.fraction_bits);
   double size = fraction == 0 ? std::numeric_limits<double>::infinity() : std::numeric_limits<double>::quiet_NaN();
-  if (field != all_ones) {
+  if (magnitude < format.overflow()) {
     size = std::ldexp(static_cast<double>(field == 0 ? fraction : one | fraction),
-                      std::max(field, 1) - format.max_exponent - format.fraction_bits);
+                      std::max(field, 1) - format.bias - format.fraction_bits);
   }
   return std::copysign(size, (bits >> (type.bits - 1) & 1) != 0 ? -1.0 : 1.0);
 }

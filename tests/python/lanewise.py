@@ -37,7 +37,7 @@ def assert_same(actual, expected):
     for name, values in actual.items():
         wanted = expected[name]
         assert values.dtype == wanted.dtype, name
-        if values.dtype.name in FLOATS:
+        if "float" in values.dtype.name:
             values, wanted = values.astype("float64"), wanted.astype("float64")
             np.testing.assert_array_equal(np.signbit(values[wanted == 0]), np.signbit(wanted[wanted == 0]), name)
         np.testing.assert_array_equal(values, wanted, name)

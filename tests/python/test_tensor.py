@@ -85,7 +85,7 @@ def test_an_impossible_tensor_is_a_clear_error(device):
             td.empty(shape, "float32", device)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", ">f4", "U3", ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize("dtype", ["complex64", ">f4", "U3", ml_dtypes.float8_e5m2fnuz])
 def test_an_unknown_type_is_refused(dtype):
     with pytest.raises(td.ArgumentError, match="no type like"):
         td.tensor(np.zeros(3, dtype))

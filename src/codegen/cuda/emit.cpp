@@ -29,7 +29,7 @@ constexpr std::string_view kBuiltIns =
     "float2 float4 double2 int2 int4 uint2 uint4 longlong2 ulonglong2 alloca assert offsetof va_arg va_copy va_end "
     "va_start";
 
-bool is_narrow_float(DataType type) { return type.is_float() && type.bits == 16; }
+bool is_narrow_float(DataType type) { return type.is_float() && type.bits <= 16; }
 
 /// The shortest digits that read back as `value`, in the form of a float.
 std::string float_digits(auto value) {
@@ -117,7 +117,7 @@ class CudaDialect final : public c::Dialect {
 
   Code literal(const FloatImm& number) override {
     const auto [type, value] = number;
-    if (type.bits == 16 || !std::isfinite(value)) {
+    if (is_narrow_float(type) || !std::isfinite(value)) {
       const std::string bits = fmt::format("{:#x} /* {} */", float_to_bits(type, value), value);
       return reinterpret(type, uint_type(type.bits), {bits});
     }
@@ -125,6 +125,7 @@ class CudaDialect final : public c::Dialect {
   }
 
   std::optional<Code> convert(DataType to, DataType from, const Code& value) override {
+    if (from == kFloat8E4M3) return call_to(helpers_.e4m3_to_half(), {value});
     if (is_narrow_float(from)) {
       ensure(to == kFloat32, "a narrow float is cast only to float32");
       return call_to(helpers_.to_float(from), {value});
@@ -136,7 +137,7 @@ class CudaDialect final : public c::Dialect {
 
   Code reinterpret(DataType to, DataType from, const Code& value) override {
     if (to == from) return value;
-    if (is_narrow_float(from)) return reinterpret(to, uint_type(16), c::postfix(value, ".bits"));
+    if (is_narrow_float(from)) return reinterpret(to, uint_type(from.bits), c::postfix(value, ".bits"));
     if (is_narrow_float(to)) return call_to(helpers_.from_bits(to), {value});
     if (from == kFloat32) return call_to(to.is_signed() ? "__float_as_int" : "__float_as_uint", {value});
     if (to == kFloat32) return call_to(from.is_signed() ? "__int_as_float" : "__uint_as_float", {value});

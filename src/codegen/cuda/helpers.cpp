@@ -48,13 +48,13 @@ std::string Helpers::type(DataType scalar) {
   if (scalar.is_integer()) return (scalar.is_signed() ? kSigned : kUnsigned)[std::countr_zero(scalar.bits) - 3];
   if (!scalar.is_float()) return scalar.is_bool() ? "bool" : scalar.is_handle() ? "void*" : "void";
   if (scalar.bits > 16) return scalar.bits == 32 ? "float" : "double";
-  std::string name = scalar == kFloat16 ? "half" : "bfloat16";
-  define(fmt::format("struct {} {{\n  unsigned short bits;\n}};\n", name));
+  std::string name = scalar.bits == 8 ? ptx_type(scalar) : scalar == kFloat16 ? "half" : "bfloat16";
+  define(fmt::format("struct {} {{\n  {} bits;\n}};\n", name, type(uint_type(scalar.bits))));
   return name;
 }
 
 std::string Helpers::from_bits(DataType narrow) {
-  define_function(fmt::format("{0} as_{0}(unsigned short bits)", type(narrow)), "return {bits};");
+  define_function(fmt::format("{0} as_{0}({1} bits)", type(narrow), type(uint_type(narrow.bits))), "return {bits};");
   return "as_" + type(narrow);
 }
 
@@ -66,6 +66,13 @@ std::string Helpers::to_float(DataType narrow) {
                     "return __uint_as_float((unsigned)a.bits << 16);");
   }
   return "to_float";
+}
+
+std::string Helpers::e4m3_to_half() {
+  define_function(fmt::format("{} to_half({} a)", type(kFloat16), type(kFloat8E4M3)), R"(unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)a.bits));
+  return {(unsigned short)pair};)");
+  return "to_half";
 }
 
 std::string Helpers::to_narrow(DataType narrow, DataType from) {

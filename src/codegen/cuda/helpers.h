@@ -13,7 +13,7 @@ namespace treadle::cuda {
 /// The names that helpers may take, separated by spaces.
 inline constexpr std::string_view kHelperNames =
     "half bfloat16 as_half as_bfloat16 to_half to_bfloat16 to_float minimum maximum sigmoid magnitude dynamic_shared "
-    "atomicAdd atomicCAS shared_address in_peer grid_sync TensorMap clock64";
+    "e4m3 e5m2 as_e4m3 as_e5m2 atomicAdd atomicCAS shared_address in_peer grid_sync TensorMap clock64";
 
 inline constexpr std::string_view kCopyPrefix = "tvm_builtin_copy_";
 inline constexpr std::string_view kInstructionPrefix = "ptx_";
@@ -32,6 +32,8 @@ class Helpers {
 
   std::string from_bits(DataType narrow);
   std::string to_float(DataType narrow);
+  /// Needs sm_89.
+  std::string e4m3_to_half();
   /// Rounds a float32, an int32 or a uint32.
   std::string to_narrow(DataType narrow, DataType from);
   /// The operator +, - or *.

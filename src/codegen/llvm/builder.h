@@ -1,6 +1,6 @@
 // LLVM's builder with our types and a few idioms, and the parts of the emitter that work on values alone.
 //
-// A bool is an i1 except in memory. float16 and bfloat16 are held as their bits, in an i16.
+// A bool is an i1 except in memory. float8, float16 and bfloat16 are held as their bits, in an integer.
 
 #pragma once
 

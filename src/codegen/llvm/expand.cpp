@@ -3,18 +3,13 @@
 #include <cmath>
 
 #include "arith/analyzer.h"
-#include "codegen/llvm/bits.h"
 #include "codegen/llvm/inline_math.h"
+#include "ir/bits.h"
 #include "ir/intrinsic.h"
 #include "ir/traverse.h"
 
 namespace treadle::cpu {
 namespace {
-
-/// Drops the low `count` bits, rounding to nearest with ties to even.
-Expr round_off(const Expr& bits, int count) {
-  return (bits + ((bits >> count) & 1) + ((1 << (count - 1)) - 1)) >> count;
-}
 
 // These go between a narrow float's bits, in a uint32, and a float32.
 
@@ -31,16 +26,6 @@ Expr widen_float16(const Expr& bits) {
   // Scaling corrects the exponent's bias, and normalises a subnormal.
   const Expr finite = as(kUInt32, as(kFloat32, magnitude) * float_constant(kFloat32, 0x1p112));
   return as(kFloat32, select(lt(bits & 0x7fff, 0x7c00), finite, magnitude | 0x7f800000) | ((bits & 0x8000) << 16));
-}
-
-Expr narrow_to_float16(const Expr& value) {
-  const Expr magnitude = call(Intrinsic::abs, {value});
-  const Expr half = float_constant(kFloat32, 0.5);
-  // The last place of 0.5 is the smallest float16, so the addition rounds as we need.
-  const Expr subnormal = as(kUInt32, magnitude + half) - as(kUInt32, half);
-  const Expr normal = minimum(round_off(as(kUInt32, magnitude) - (112 << 23), 13), 0x7c00);
-  const Expr number = select(lt(magnitude, float_constant(kFloat32, 0x1p-14)), subnormal, normal);
-  return select(ne(value, value), constant(number.type(), 0x7e00), number) | ((as(kUInt32, value) >> 16) & 0x8000);
 }
 
 /// A bound on the size of the float `value`, if it is a whole number made in at most `steps` sums from integers.
@@ -80,7 +65,7 @@ std::optional<Expr> expand_cast(const Cast& node, const Processor& processor) {
     return source == kFloat16 ? widen_float16(bits) : widen_bfloat16(bits);
   }
   if (source == kFloat32 && is_emulated(result)) {
-    const Expr bits = result == kFloat16 ? narrow_to_float16(node.value) : narrow_to_bfloat16(node.value);
+    const Expr bits = result == kFloat16 ? narrowed_bits(result, node.value) : narrow_to_bfloat16(node.value);
     return as(result, to(uint_type(16), bits));
   }
   return std::nullopt;

@@ -11,7 +11,7 @@
 #include <numbers>
 #include <span>
 
-#include "codegen/llvm/bits.h"
+#include "ir/bits.h"
 #include "ir/intrinsic.h"
 
 namespace treadle::cpu {
