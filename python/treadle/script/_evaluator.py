@@ -10,7 +10,8 @@ from treadle import _core, _operators
 from treadle._core import Expr, ExprLike, SiteScope
 from treadle._sites import program_error, warn
 from treadle.script._buffers import Scalar
-from treadle.script._builder import Builder, as_condition, read_members_now
+from treadle.script._builder import Builder, as_condition, read_members_now, read_now
+from treadle.script._choices import Recorder, Side, choose
 from treadle.script._names import Names
 
 # Each handler yields the operands that it needs and is sent their values, so that depth costs no Python stack.
@@ -236,9 +237,14 @@ class Evaluator:
         for operand in node.values[1:]:
             if not isinstance(result, ExprLike) and bool(result) == (op == "or"):
                 break
+            recorder = Recorder(self.builder) if isinstance(result, ExprLike) else None
             value = yield operand
             self.at(node)
-            result = _join(op, result, value)
+            if recorder and (side := recorder.side(value)).statements:
+                first = Side(read_now("test", _core.convert(result)))
+                result = choose(as_condition(first.value), *((side, first) if op == "and" else (first, side)))
+            else:
+                result = _join(op, result, value)
         return result
 
     def _Compare(self, node: ast.Compare) -> Steps:
@@ -260,10 +266,10 @@ class Evaluator:
         test = yield node.test
         if not isinstance(test, ExprLike):
             return (yield node.body if test else node.orelse)
-        then = yield node.body
-        otherwise = yield node.orelse
+        then = Recorder(self.builder).side((yield node.body))
+        otherwise = Recorder(self.builder).side((yield node.orelse))
         self.at(node)
-        return _operators.if_then_else(as_condition(test), then, otherwise)
+        return choose(as_condition(test), then, otherwise)
 
     def _Attribute(self, node: ast.Attribute) -> Steps:
         value = yield node.value
