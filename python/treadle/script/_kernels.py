@@ -10,7 +10,7 @@ from treadle._core import Expr, Stmt, Var
 from treadle._sites import program_error
 from treadle._transform import simplify
 from treadle.script._builder import Frame, current, enclose_rest, take_name
-from treadle.script._control import If, LoopFrame
+from treadle.script._control import Assert, If, LoopFrame
 
 _AXES = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"]
 
@@ -50,15 +50,15 @@ class _Ids(NamedTuple):
         return math.prod(self.extents) * self.kind.unit if self.extents and self.kind.extent is None else None
 
     def check(self, total: Any) -> None:
-        """Checks what can be known of them against the launch's `total`."""
+        """Checks them against the launch's `total`."""
         group = self.kind.unit * (self.kind.extent or 1)
         if self.kind.extent and self.extents and math.prod(self.extents) != self.kind.extent:
             raise program_error(f"`{self.name}` must count to {self.kind.extent}")
-        if _is_known_true(total % group != 0):
-            raise program_error(f"`{self.name}` needs a multiple of {group} threads, but the kernel has {total}")
-        if self.total() is not None and _is_known_true(self.total() != total):
+        _require_zero(total % group, f"`{self.name}` needs a multiple of {group} threads, but the kernel has {total}")
+        if self.total() is not None:
             what = {"threadIdx": "threads", "clusterIdx": "clusters"}.get(self.kind.level, "blocks")
-            raise program_error(f"this `{self.name}` makes {self.total()} {what}, but another id makes {total}")
+            reason = f"this `{self.name}` makes {self.total()} {what}, but another id makes {total}"
+            _require_zero(self.total() - total, reason)
 
     def values(self, flat: Any) -> list[Expr]:
         rest = flat // self.kind.unit
@@ -73,6 +73,15 @@ class _Ids(NamedTuple):
 def _is_known_true(condition: object) -> bool:
     known = _core.convert(condition)
     return known.kind == "IntImm" and bool(known)
+
+
+def _require_zero(value: object, reason: str) -> None:
+    """What only a call can tell is asserted before the launch."""
+    value = simplify(value)
+    if value.kind != "IntImm":
+        Assert(value == 0, reason)
+    elif value:
+        raise program_error(reason)
 
 
 class KernelFrame(Frame):
