@@ -22,7 +22,8 @@ def compile(
     if not isinstance(program, PrimFunc | IRModule):
         raise _core.ArgumentError(
             f"compile takes a PrimFunc or an IRModule, not {type(program).__name__}\n"
-            "help: use `@T.prim_func`, `te.create_prim_func(tensors)` or a schedule's `.mod`"
+            "help: use `@T.prim_func`, `te.create_prim_func(tensors)`, a schedule's `.mod`, or `.specialize()` "
+            "after `@T.jit`"
         )
     module = IRModule.from_expr(program) if isinstance(program, PrimFunc) else program
     if target is None:

@@ -316,6 +316,9 @@ def known_address(pointer: object) -> Expr:
     expr, builder = _core.convert(pointer), _builder.current_or_none()
     if builder is None:
         return expr
+    if expr.kind == "Load":
+        element = _builder.fixed_element(expr)
+        return next((frame.mapped[element] for frame in builder.frames if element in frame.mapped), expr)
     if expr.dtype == "uint32":  # PTX takes shared memory by such addresses
         bound = (value for frame in builder.frames for var, value in frame.lets if var.same_as(expr) and value._is_pure)
         number = next(bound, expr)

@@ -29,6 +29,7 @@ class Frame:
         self.site = _core.current_site()
         self.items: list[Stmt | _Opening] = []
         self.lets: list[tuple[Var, Expr]] = []
+        self.mapped: dict[object, Expr] = {}  # the pointers that registers stand for, by `fixed_element`
 
     def open(self) -> Any:
         """What `with ... as` binds."""
@@ -47,7 +48,7 @@ class Frame:
         return _core.sequence(last_first[::-1])
 
     def __enter__(self) -> Any:
-        self.items, self.lets = [], []
+        self.items, self.lets, self.mapped = [], [], {}
         value = self.open()
         current().frames.append(self)
         return value
@@ -185,6 +186,10 @@ def enclose_rest(close: Callable[[Stmt], Stmt]) -> None:
     current().frames[-1].items.append(_Opening(_core.current_site(), close))
 
 
+def enclose_function(close: Callable[[Stmt], Stmt]) -> None:
+    current().frames[0].items.insert(0, _Opening(_core.current_site(), close))
+
+
 def emit_opening(kind: str, **fields: object) -> None:
     enclose_rest(lambda body: Stmt._make(kind, body=body, **fields))
 
@@ -228,6 +233,12 @@ def read_members_now(name: str, value: Any) -> Any:
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
     return type(value)(zip(value, new, strict=True) if isinstance(value, dict) else new)
+
+
+def fixed_element(access: Any) -> tuple[Buffer, tuple[int, ...]] | None:
+    """What a load, a store or an address is of, if its indices are constants."""
+    is_fixed = all(index.kind == "IntImm" for index in access.indices)
+    return (access.buffer, tuple(map(int, access.indices))) if is_fixed else None
 
 
 def as_condition(value: object) -> Expr:

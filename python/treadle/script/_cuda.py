@@ -1,5 +1,6 @@
 """`T.cuda`: barriers, votes, atomics, copies, and reductions over a warp or a block."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +10,7 @@ from treadle import _core, _operators
 from treadle._core import Expr
 from treadle._sites import program_error
 from treadle.script import _builder, _kernels
-from treadle.script._buffers import BufferType, known_address, view_at
+from treadle.script._buffers import BufferType, flat_index, known_address, view_at
 from treadle.script._builder import as_condition, read_now
 from treadle.script._control import If
 from treadle.script._expressions import Call
@@ -163,6 +164,13 @@ def warp_reduce(value: object, op: str, width: object = 32) -> Expr:
     return total
 
 
+def _require_room(start: Any, size: int) -> None:
+    owner = start.buffer
+    room = _core.convert((math.prod(owner.shape) - flat_index(owner, start.indices)) * _core.bytes_of(owner.dtype))
+    if room.kind == "IntImm" and not owner.strides and int(room) < size:
+        raise program_error(f"the scratch space needs {size} bytes, but `{owner}` has only {room} from there on")
+
+
 @spelt("cuda.cta_reduce")
 def cta_reduce(value: object, op: str, num_warps: object, scratch: object) -> Expr:
     """Combines a whole block, through one element of shared memory for each warp. They are free again afterwards."""
@@ -172,6 +180,7 @@ def cta_reduce(value: object, op: str, num_warps: object, scratch: object) -> Ex
         raise program_error(f"the scratch space must be in shared memory, but `{start.buffer}` is not")
     (warp,), (lane,) = _kernels.declare_ids("warp_id", [warps], ["warp"]), _kernels.declare_ids("lane_id", [], ["lane"])
     own = warp_reduce(value, op)
+    _require_room(start, warps * _core.bytes_of(own.dtype))
     slots = view_at(start, BufferType([warps], own.dtype), start.buffer.name)
     with If(lane == 0):
         _builder.store(slots[warp], own)

@@ -1,14 +1,16 @@
 """What `T.cuda` and `T.ptx` share: one table of dotted names, and the ways in which operands are read."""
 
 import difflib
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from treadle import _core
-from treadle._core import Expr
+from treadle._core import Expr, Stmt
 from treadle._sites import program_error
-from treadle._transform import simplify
+from treadle._transform import simplify, walk
+from treadle.script import _builder
 from treadle.script._buffers import flat_index, known_address, ptr_to
 from treadle.script._control import If
 from treadle.script._expressions import Call
@@ -63,7 +65,12 @@ class Namespace:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._name not in SPELLINGS:
             raise unknown_name(self._name)
-        return SPELLINGS[self._name](*args, **kwargs)
+        try:
+            return SPELLINGS[self._name](*args, **kwargs)
+        except TypeError as error:
+            if not (misfit := re.fullmatch(r"[\w.<>]+\(\) (.*)", str(error))):  # as Python says of a wrong call
+                raise
+            raise program_error(f"`{self}` {misfit[1].replace('missing', 'is missing')}") from None
 
 
 def integer(value: object, dtype: str = "int32") -> Expr:
@@ -115,6 +122,29 @@ def register(element: object, role: str) -> Any:
             "write the elements in the call, as `*[D[i] for i in range(n)]`, or name that list with `T.meta_var`",
         )
     return load
+
+
+def keep_pointer(destination: object, pointer: Any) -> None:
+    """Makes a register stand for a pointer in the rest of this body. It gets no value, so only calls may use it."""
+    load = register(destination, "a result")
+    element, (*outer, frame) = _builder.fixed_element(load), _builder.current().frames
+    advice = "name the pointer instead: `remote = T.ptx.mapa.u64(ptr, rank)`"
+    if element is None or any(element in each.mapped for each in outer):
+        raise program_error(f"only the run could tell which pointer `{load}` holds", advice)
+    frame.mapped[element] = ptr_to(pointer.buffer, _builder.read_members_now("index", pointer.indices))
+
+    def may_touch(node: Any) -> bool:
+        is_access = node.kind in ("Load", "Store", "AddressOf") and node.buffer.data.same_as(load.buffer.data)
+        return is_access and (node.buffer != load.buffer or _builder.fixed_element(node) in (element, None))
+
+    def check(body: Stmt) -> Stmt:
+        nodes: list[object] = []
+        walk(body, nodes.append)
+        if any(map(may_touch, nodes)):
+            raise program_error(f"`{load}` holds a pointer, so it can only be passed to calls in this body", advice)
+        return body
+
+    _builder.enclose_function(check)
 
 
 class Registers:

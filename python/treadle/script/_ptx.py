@@ -23,8 +23,14 @@ spell_plainly("ptx.fence.mbarrier_init")
 
 
 @spelt("ptx.bar.sync")
-def bar_sync(name_bar_id: object, thread_count: object) -> None:
-    Call("void", "ptx.bar.sync", [integer(name_bar_id), integer(thread_count)])
+def bar_sync(name_bar_id: object, thread_count: object = None) -> None:
+    barrier = integer(name_bar_id)
+    if thread_count is not None:
+        Call("void", "ptx.bar.sync", [barrier, integer(thread_count)])
+    elif barrier.kind == "IntImm" and int(barrier) == 0:
+        _cuda.cta_sync()
+    else:
+        raise program_error("a barrier other than 0 needs a count of threads")
 
 
 @spelt("ptx.bar.arrive")
@@ -233,7 +239,8 @@ def wgmma(
 ) -> None:
     """`a` is a descriptor, or a pointer to registers."""
     a = known_address(a) if _core.convert(a).dtype == "handle" else integer(a, "uint64")
-    form = [N, *map(element_type, (d_type, a_type, b_type)), transA, transB, scaleA, scaleB]
+    transposes = (bool(choice(transA, "`transA`", 2)), bool(choice(transB, "`transB`", 2)))
+    form = [N, *map(element_type, (d_type, a_type, b_type)), *transposes, scaleA, scaleB]
     operands = [known_address(d_ptr), a, integer(descB, "uint64"), as_condition(scaleD)]
     Call("void", "ptx.wgmma.mma_async", [*form, *operands])
 

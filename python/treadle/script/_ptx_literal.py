@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 from treadle import _core
 from treadle._core import Expr
 from treadle._sites import program_error
-from treadle.script import _builder, _control, _cuda, _ptx
+from treadle.script import _builder, _control, _ptx
+from treadle.script._buffers import known_address
 from treadle.script._instructions import (
     SPELLINGS,
     Namespace,
     Registers,
     element_type,
     is_ptx_type,
+    keep_pointer,
     only_if,
     register,
     unknown_name,
@@ -69,16 +71,7 @@ def _without_hint(modifiers: list[str], operands: tuple[object, ...]) -> tuple[o
 
 for _mnemonic in ("bar", "barrier"):
     _same(f"{_mnemonic}.arrive", "ptx.bar.arrive", "cta|aligned")
-
-    @_form(f"{_mnemonic}.sync", "cta|aligned")
-    def _(modifiers: list[str], barrier: Any, threads: object = None) -> None:
-        if threads is None and _core.convert(barrier).kind == "IntImm" and not barrier:
-            return _cuda.cta_sync()
-        if threads is None:
-            raise program_error("a barrier other than 0 needs a count of threads")
-        return _ptx.bar_sync(barrier, threads)
-
-
+    _same(f"{_mnemonic}.sync", "ptx.bar.sync", "cta|aligned")
 _same("barrier.cluster.arrive", "ptx.barrier.cluster.arrive", "release|relaxed|aligned")
 _same("barrier.cluster.wait", "ptx.barrier.cluster.wait", "acquire|aligned")
 _same("fence.mbarrier_init", "ptx.fence.mbarrier_init", "release|cluster")
@@ -109,20 +102,31 @@ def _(modifiers: list[str], count: object) -> None:
 
 
 @_form("mapa", "shared::cluster|u32|u64")
-def _(modifiers: list[str], *operands: object) -> Expr:
-    if len(operands) != 2:
-        raise program_error("a pointer cannot be kept in a register", "write `remote = T.ptx.mapa.u64(ptr, rank)`")
+def _(modifiers: list[str], *operands: object) -> Expr | None:
+    if len(operands) == 3:
+        return keep_pointer(operands[0], _ptx.map_shared_rank(*operands[1:]))
     return _ptx.map_shared_rank(*operands)
 
 
-@_form("mbarrier.arrive", _ON_BARRIER)
-def _(modifiers: list[str], bar: object, count: object = 1) -> None:
+def _without_state(operands: tuple[object, ...]) -> tuple[object, ...]:
+    """An arrival's result is of use only to waits that name no parity, which are not offered."""
+    has_state = len(operands) > 1 and known_address(operands[1]).kind == "AddressOf"
+    return operands[1:] if has_state else operands
+
+
+def _arrive(bar: object, count: object = 1) -> None:
     with nullcontext() if _core.convert(count).kind == "IntImm" and count == 1 else _control.serial(count):
         _ptx.mbarrier_arrive(bar)
 
 
+@_form("mbarrier.arrive", _ON_BARRIER)
+def _(modifiers: list[str], *operands: object) -> None:
+    _arrive(*_without_state(operands))
+
+
 @_form("mbarrier.arrive.expect_tx", _ON_BARRIER)
-def _(modifiers: list[str], bar: object, byte_count: object) -> None:
+def _(modifiers: list[str], *operands: object) -> None:
+    bar, byte_count = _without_state(operands)
     _ptx.mbarrier_arrive_expecting(bar, byte_count)
 
 
@@ -255,9 +259,19 @@ class _Ptx(Namespace):
     def __getitem__(self, text: str) -> "_Ptx":
         return _Ptx(f"{self._name}.{text}")
 
+    def _call_literally(self, *operands: object, **options: object) -> object:
+        emit = _literal(self._name)
+        try:
+            return emit(*operands, **options)
+        except _core.Error:
+            raise
+        except (TypeError, ValueError, IndexError) as error:  # from unpacking them
+            advice = "give them in PTX's order, results first; the only keyword is `pred`"
+            raise program_error(f"these are not the operands of `{self}`", advice) from error
+
     def __call__(self, *args: Any, pred: object = None, **kwargs: Any) -> Any:
         with only_if(pred):
-            result = (SPELLINGS.get(self._name) or _literal(self._name))(*args, **kwargs)
+            result = (super().__call__ if self._name in SPELLINGS else self._call_literally)(*args, **kwargs)
         if pred is not None and result is not None:
             raise program_error(f"`{self}` gives a value, so it cannot take `pred`")
         return result
