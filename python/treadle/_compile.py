@@ -13,11 +13,13 @@ def compile(
     target: Target | str | Mapping[str, object] | None = None,
     *,
     auto_schedule: bool = True,
+    use_async_copy: bool = False,
 ) -> Executable:
     """Compiles a function, or all the functions of a module.
 
     The target defaults to the one in the program's `target` attribute, then to the current one, then to `"llvm"`.
     A function with no schedule gets one, unless `auto_schedule` is false.
+    With `use_async_copy`, the asynchronous stages of a software pipeline copy with `cp.async` where they can.
     """
     if not isinstance(program, PrimFunc | IRModule):
         raise _core.ArgumentError(
@@ -29,6 +31,9 @@ def compile(
     if target is None:
         named = (function.attrs.get("target") for _, function in module.functions_items())
         target = next((str(text) for text in named if text), Target.current() or "llvm")
+    if use_async_copy:
+        functions = {name: function.with_attr("use_async_copy", True) for name, function in module.functions_items()}
+        module = IRModule(functions, dict(module.attrs))
     verify = os.environ.get("TREADLE_VERIFY", "0") != "0"
     postprocess, compiler = _registry.cuda_postprocessor(), _registry.cuda_compiler()
     return _core.compile(module, str(Target(target)), auto_schedule, verify, postprocess=postprocess, compiler=compiler)

@@ -19,7 +19,10 @@ bool Dependents::is_dependent(const Expr& node) const {
       [&](const Load& load) { return contains(load.buffer->data); },
       [&](const AddressOf& address) { return contains(address.buffer->data); },
       [](const Call& call) {
-        return info(call.intrinsic).effect == Effect::writes && call.intrinsic != Intrinsic::cta_sync;
+        const bool only_orders = call.intrinsic == Intrinsic::cta_sync ||
+                                 call.intrinsic == Intrinsic::cp_async_commit ||
+                                 call.intrinsic == Intrinsic::cp_async_wait;
+        return info(call.intrinsic).effect == Effect::writes && !only_orders;
       },
       [](const auto&) { return false; });
 }

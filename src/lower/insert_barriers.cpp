@@ -8,15 +8,19 @@
 //                                          x += S[127 - tx]
 //
 // Global memory counts too, but not within one nest of thread loops, whose iterations are declared independent.
-// Atomics need no barrier between them.
+// Atomics need no barrier between them, nor do different copies of a rotating buffer. An asynchronous copy follows what
+// comes before its start, and precedes what comes after a wait.
 // Needs: flat buffers, and threads still as loops. `form_launches` then sees that every thread reaches each barrier.
 // Leaves alone: native kernels, whose authors place their own.
 
 #include "arith/dependence.h"
 #include "ir/calls.h"
+#include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "lower/async_copy.h"
 #include "lower/passes.h"
+#include "lower/rotation.h"
 #include "lower/threads.h"
 #include "support/stack.h"
 
@@ -41,6 +45,7 @@ struct Touch {
   const void* nest = nullptr;  ///< the outermost thread loop around it, if every thread axis has a loop there
   std::optional<std::vector<Ownership>> owner;
   bool is_atomic = false;
+  Rotation rotation;
 };
 
 using Touches = std::vector<Touch>;
@@ -54,6 +59,21 @@ struct Summary {
 };
 
 void append(Touches& to, const Touches& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+/// Forgets what held for only one value of `counter`.
+void forget_rotations(Touches& touches, const Var& counter) {
+  for (Touch& touch : touches) {
+    if (touch.rotation.counter == counter) touch.rotation = {};
+  }
+}
+
+/// How many bytes `call` moves at each of its pointers, if that is known. Otherwise zero.
+int moved_bytes(const Call& call) {
+  constexpr int kMatrixRowBytes = 16;
+  if (call.intrinsic == Intrinsic::ldmatrix || call.intrinsic == Intrinsic::stmatrix) return kMatrixRowBytes;
+  return call.intrinsic == Intrinsic::cp_async ? static_cast<int>(constant_operand(call, 2))
+                                               : copied_bytes(call.intrinsic);
+}
 
 /// Where `stmt` copies to, if it is a copy. Otherwise null.
 const AddressOf* copy_destination(const Stmt& stmt) {
@@ -82,6 +102,14 @@ class BarrierPlanner {
     for (Access& access : accesses_in(with_stand_ins_, analyzer_)) {
       if (access.is_write && access.buffer) stores_[access.path.back()->address()] = std::move(access);
     }
+    const Stmt planned = summarize(kernel).stmt;
+    if (started_.empty()) return planned;
+    // A wait may be for a copy that comes later in the text, and those are known only now.
+    awaited_ = std::exchange(started_, {});
+    for (Touch& touch : awaited_) {
+      touch.statement = nullptr;
+      touch.rotation = {};
+    }
     return summarize(kernel).stmt;
   }
 
@@ -94,19 +122,34 @@ class BarrierPlanner {
 
   Summary summarize(const auto& /*leaf*/, const Stmt& stmt) {
     if (is_block_barrier(stmt)) return {.stmt = stmt, .always_syncs = true};
+    if (is_call_to(stmt, Intrinsic::cp_async_wait)) return {.stmt = stmt, .tail = awaited_};
     Touches accesses = touches_in(stmt);
     if (const auto* store = stmt.as<Store>()) record(accesses, store->buffer, store->indices[0], true, stmt.address());
     if (const auto stand_in = stand_ins_.find(stmt.address()); stand_in != stand_ins_.end()) {
       for (Touch& touch : accesses) touch.statement = touch.writes ? stand_in->second.address() : nullptr;
     }
-    return {stmt, accesses, accesses};
+    Summary summary{stmt, accesses, accesses};
+    if (starts_async_copy(stmt)) {
+      append(started_, accesses);
+      std::erase_if(summary.tail, [](const Touch& touch) { return touch.writes; });
+    }
+    return summary;
   }
 
   Summary summarize(const Seq& seq, const Stmt& /*stmt*/) {
+    std::vector<Summary> members;
+    for (const Stmt& member : seq.body) members.push_back(summarize(member));
     Summary all;
     std::vector<Stmt> body;
-    for (const Stmt& member : seq.body) {
-      follow(all, summarize(member));
+    for (auto member = members.begin(); member != members.end(); ++member) {
+      // Nothing waits for the start of a copy, so a barrier that is due just after it may as well guard it too.
+      const auto is_felt = [](const Summary& each) { return !each.tail.empty() || each.always_syncs; };
+      const auto felt = member->head.empty() ? member : std::find_if(member, members.end(), is_felt);
+      if (felt != member && felt != members.end() && conflict(all.tail, felt->head)) {
+        follow(all, summarize(block_barrier()));
+        body.push_back(all.stmt);
+      }
+      follow(all, *member);
       body.push_back(all.stmt);
     }
     all.stmt = sequence(body);
@@ -114,7 +157,7 @@ class BarrierPlanner {
   }
 
   Summary summarize(const Let& let, const Stmt& /*stmt*/) {
-    Summary summary = after(let.value, let.body);
+    Summary summary = after(let.value, summarize(let.body));
     summary.stmt = Let{let.var, let.value, summary.stmt};
     return summary;
   }
@@ -128,8 +171,12 @@ class BarrierPlanner {
   }
 
   Summary summarize(const If& branch, const Stmt& /*stmt*/) {
-    Summary summary = after(branch.condition, branch.then);
-    const Summary otherwise = after(branch.condition, branch.otherwise);
+    const auto under = [&](const Expr& fact, const Stmt& side) {
+      const auto assumed = analyzer_.assume(fact);
+      return summarize(side);
+    };
+    Summary summary = after(branch.condition, under(branch.condition, branch.then));
+    const Summary otherwise = after(branch.condition, under(negation(branch.condition), branch.otherwise));
     summary.stmt = If{branch.condition, summary.stmt, otherwise.stmt};
     append(summary.head, otherwise.head);
     append(summary.tail, otherwise.tail);
@@ -141,9 +188,13 @@ class BarrierPlanner {
     For loop = original;
     const bool is_threads = loop.is_launched() && axes_.contains(loop.axis);
     if (is_threads) threads_.push_back(stmt);
-    Summary summary = after(loop.extent, loop.body);
+    if (!loop.is_launched()) counters_[loop.var] = loop.extent;
+    Summary summary = after(loop.extent, summarize(loop.body));
+    counters_.erase(loop.var);
     if (is_threads) threads_.pop_back();
     if (!loop.is_launched() && !is_constant(loop.extent, 1)) repeat(summary, loop.extent, loop.body, loop.var);
+    forget_rotations(summary.head, loop.var);
+    forget_rotations(summary.tail, loop.var);
     summary.always_syncs &= loop.is_launched() || analyzer_.bounds(loop.extent).min > 0;
     loop.body = summary.stmt;
     summary.stmt = loop;
@@ -151,7 +202,7 @@ class BarrierPlanner {
   }
 
   Summary summarize(const While& loop, const Stmt& /*stmt*/) {
-    Summary summary = after(loop.condition, loop.body);
+    Summary summary = after(loop.condition, summarize(loop.body));
     repeat(summary, loop.condition, loop.body, Var());
     const Touches test = touches_in(loop.condition);
     if (conflict(summary.tail, test)) summary.stmt = sequence({summary.stmt, block_barrier()});
@@ -162,10 +213,10 @@ class BarrierPlanner {
   }
 
   /// `body`, run after `header` has been evaluated.
-  Summary after(const Expr& header, const Stmt& body) {
+  Summary after(const Expr& header, const Summary& body) {
     Summary summary{.head = touches_in(header)};
     summary.tail = summary.head;
-    follow(summary, summarize(body));
+    follow(summary, body);
     return summary;
   }
 
@@ -191,7 +242,11 @@ class BarrierPlanner {
       walk(body, [&](const Store& store) { record(summary.tail, store.buffer, store.indices[0], true, nullptr); });
       summary.always_syncs = false;
     }
-    if (conflict(summary.tail, summary.head, &counter)) {
+    // Only a barrier in every iteration keeps the later ones away, so that just the next one counts.
+    Touches next = summary.head;
+    if (!summary.always_syncs) forget_rotations(next, counter);
+    for (Touch& touch : next) touch.rotation.advance(counter);
+    if (conflict(summary.tail, next, &counter)) {
       summary.stmt = sequence({block_barrier(), summary.stmt});
       summary.head = touches_in(header);
     }
@@ -223,6 +278,7 @@ class BarrierPlanner {
       if (is_one_nest && (!is_outside_threads || (identical(a.index, b.index) && !uses(a.index, *across))))
         return false;
       if (a.buffer != b.buffer) return true;
+      if (a.rotation.is_apart_from(b.rotation)) return false;
       return !(a.owner && a.owner == b.owner) && a.elements.min <= b.elements.max && b.elements.min <= a.elements.max;
     };
     return std::ranges::any_of(earlier, [&](const Touch& a) {
@@ -241,20 +297,22 @@ class BarrierPlanner {
   /// What `user` does through those of its operands that are addresses.
   void record_pointers(Touches& to, const Expr& user) {
     const auto* call = user.as<Call>();
-    const int bytes = call ? copied_bytes(call->intrinsic) : 0;
+    const int bytes = call ? moved_bytes(*call) : 0;
+    size_t position = 0;
     for_each_operand(user, [&](const Expr& operand) {
+      const OperandInfo* const listed = call ? info(call->intrinsic).operand(position++) : nullptr;
       const auto* address = operand.as<AddressOf>();
       if (!address || address->buffer->scope == Scope::local) return;
       const Expr& index = address->indices[0];
+      const bool writes = listed ? listed->role != Role::reads : bytes == 0 || operand.same_as(call->operands[0]);
       if (atomic_target(user)) {
         record(to, address->buffer, index, true, nullptr);
         to.back().is_atomic = true;
       } else if (bytes > 0) {
         const int lanes = bytes / address->buffer->type.bytes();
-        record(to, address->buffer, lanes > 1 ? Ramp{index, constant(index.type(), 1), lanes} : index,
-               operand.same_as(call->operands[0]), nullptr);
+        record(to, address->buffer, lanes > 1 ? Ramp{index, constant(index.type(), 1), lanes} : index, writes, nullptr);
       } else {
-        to.push_back({.buffer = address->buffer, .writes = true});
+        to.push_back({.buffer = address->buffer, .writes = writes});
       }
     });
   }
@@ -264,6 +322,7 @@ class BarrierPlanner {
     std::map<ThreadAxis, const For*> loops;
     for (const Stmt& loop : threads_) loops[loop.as<For>()->axis] = loop.as<For>();
     Touch access{buffer, index, analyzer_.bounds(index), writes, statement};
+    if (is_shared(buffer->scope)) access.rotation = rotation_of(buffer, index, counters_, analyzer_);
     if (loops.size() == axes_.size()) {
       access.nest = threads_.front().address();
       access.owner = owner_of(index, loops);
@@ -291,6 +350,9 @@ class BarrierPlanner {
   std::map<const void*, Access> stores_;
   std::set<ThreadAxis> axes_;  // those with more than one thread
   std::vector<Stmt> threads_;  // the thread loops around the current statement, outermost first
+  VarMap<Expr> counters_;      // of the other loops around it, with their extents
+  Touches started_;            // by the asynchronous copies so far
+  Touches awaited_;            // by all of them
 };
 
 }  // namespace

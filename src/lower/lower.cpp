@@ -28,12 +28,14 @@ Function untangle(const Function& function, const Target& /*target*/) {
 }
 
 constexpr Step kLowering[] = {
-    {"isolate_effects", isolate_effects},  // first: no other pass minds how often an operand is evaluated
+    {"mark_pipelines", mark_pipelines},    // while a loop has the statements that its annotations count
+    {"isolate_effects", isolate_effects},  // no later pass minds how often an operand is evaluated
     {"resolve_matches", resolve_matches},
     {"spread_reductions", spread_reductions},
     {"hoist_inits", hoist_inits},
     {"check_thread_sharing", check_thread_sharing, kOnlyGpus},
     {"place_buffers", place_buffers},
+    {"pipeline_loops", pipeline_loops},      // multiplies buffers, so once they have shrunk
     {"resolve_operands", resolve_operands},  // once strides are final
     {"widen_indices", widen},                // while bindings and predicates can still be told from values
     {"remove_blocks", remove_blocks},
@@ -55,6 +57,7 @@ constexpr Step kLowering[] = {
     {"widen_narrow_floats", widen_narrow_floats},
     {"expand_float8", expand_float8},
     {"pack_lanes", pack_lanes, kOnlyGpus},
+    {"issue_async_copies", issue_async_copies, kOnlyGpus},
     {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},
     {"pin_registers", pin_registers, kOnlyGpus},  // once local buffers have their sizes
     {"simplify", simplify},

@@ -7,6 +7,7 @@
 // Each access is cut into the widest pieces whose lanes are adjacent, aligned and under one mask. Narrow lanes travel
 // in 32-bit words (lane_bits.h). Afterwards nothing has a mask, and a vector is only loaded, named, chosen whole,
 // reinterpreted, joined from scalars, taken apart or stored.
+// An asynchronous copy is cut where either of its ends needs it, and its pieces stay copies.
 // Needs: flat buffers. Keeps: everything is read before any lane is written, and lanes are written in order.
 
 #include <algorithm>
@@ -18,6 +19,8 @@
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/tensor_operand.h"
+#include "lower/async_copy.h"
+#include "lower/capabilities.h"
 #include "lower/lane_bits.h"
 #include "lower/passes.h"
 #include "support/stack.h"
@@ -83,7 +86,9 @@ bool involves_lanes(const Expr& expr) {
 class LanePacker : public Hoister {
  public:
   LanePacker(const Function& function, const Target& target)
-      : analyzer_(function, Arithmetic::values), widest_(target.vector_bytes) {
+      : analyzer_(function, Arithmetic::values),
+        widest_(target.vector_bytes),
+        has_async_copies_(has_intrinsic(target, Intrinsic::cp_async)) {
     for (const Parameter& parameter : function.parameters) {
       if (parameter.buffer) alignments_[parameter.var] = parameter.buffer->alignment;
     }
@@ -97,6 +102,9 @@ class LanePacker : public Hoister {
   }
 
   Stmt rewrite_statement(const Stmt& stmt) override {
+    if (const auto* store = stmt.as<Store>(); store && store->mode == StoreMode::asynchronous && has_async_copies_) {
+      if (Stmt copies = pack_copy(*store)) return copies;
+    }
     if (const auto* store = stmt.as<Store>(); store && (store->mask || store->value.type().is_vector())) {
       return pack(*store);
     }
@@ -252,11 +260,16 @@ class LanePacker : public Hoister {
     return std::gcd(most, analyzer_.known_factor(position));
   }
 
+  /// How many of the first of `elements` one instruction can move.
+  size_t piece_size(const Buffer& buffer, Piece elements) {
+    size_t count = 1;
+    while (count < elements.size() && elements[count - 1].is_beside(elements[count], 1)) ++count;
+    return count == 1 ? 1 : std::min<size_t>(std::bit_floor(count), aligned_count(buffer, elements.front()));
+  }
+
   void for_each_piece(const Buffer& buffer, Piece rest, FunctionRef<void(Piece)> action) {
     while (!rest.empty()) {
-      size_t count = 1;
-      while (count < rest.size() && rest[count - 1].is_beside(rest[count], 1)) ++count;
-      if (count > 1) count = std::min<size_t>(std::bit_floor(count), aligned_count(buffer, rest.front()));
+      const size_t count = piece_size(buffer, rest);
       action(rest.first(count));
       rest = rest.subspan(count);
     }
@@ -303,8 +316,45 @@ class LanePacker : public Hoister {
     return sequence(stores);
   }
 
+  /// The element that `load` reads for each of `written`. Its mask is false where the lane is zero instead.
+  std::vector<Element> sources_of(const std::vector<Element>& written, const Load& load) {
+    std::vector<Element> lanes = elements_of(load.indices.front(), {});
+    for (Element& lane : lanes) lane.mask = boolean(false);
+    for (const Element& read : elements_of(load.indices.front(), load.mask)) lanes[read.lane].mask = read.mask;
+    std::vector<Element> sources;
+    for (const Element& element : written) sources.push_back(lanes[element.lane]);
+    return sources;
+  }
+
+  /// Nothing unless `store` is a copy, all of whose pieces are large enough to be asynchronous.
+  Stmt pack_copy(const Store& store) {
+    const std::optional<CopySource> source = copy_source(store);
+    if (!source) return {};
+    const Buffer& to = replacement(store.buffer);
+    const Buffer& from = replacement(source->load.buffer);
+    const std::vector<Element> written = elements_of(store.indices.front(), store.mask);
+    std::vector<Element> read;
+    Expr guard = read_ahead(source->guard);
+    on_side(guard, true, [&] { read = sources_of(written, source->load); });
+
+    std::vector<Stmt> copies;
+    for (size_t done = 0; done < written.size();) {
+      const Piece destination = Piece(written).subspan(done);
+      const Piece origin = Piece(read).subspan(done);
+      const size_t count = std::min(piece_size(to, destination), piece_size(from, origin));
+      const Expr loaded = Load{from, {index_of(origin.first(count))}};
+      if (loaded.type().bytes() < kLeastAsyncBytes) return {};
+      const Expr value = if_then_else(both(guard, origin.front().mask), loaded, constant(loaded.type(), 0));
+      copies.push_back(
+          guarded(destination.front().mask, Store{to, {index_of(destination.first(count))}, value, {}, store.mode}));
+      done += count;
+    }
+    return sequence(copies);
+  }
+
   Analyzer analyzer_;
   int widest_;
+  bool has_async_copies_;
   VarMap<int> alignments_;  ///< of each storage, in bytes
   VarMap<Lanes> variables_;
 };

@@ -7,6 +7,7 @@
 
 namespace treadle {
 
+Function mark_pipelines(const Function& function, const Target& target);
 Function isolate_effects(const Function& function, const Target& target);
 
 // From tiles.
@@ -19,8 +20,8 @@ Function spread_reductions(const Function& function, const Target& target);
 Function hoist_inits(const Function& function, const Target& target);
 Function check_thread_sharing(const Function& function, const Target& target);
 Function place_buffers(const Function& function, const Target& target);
-Function resolve_operands(const Function& function, const Target& target);
 Function pipeline_loops(const Function& function, const Target& target);
+Function resolve_operands(const Function& function, const Target& target);
 Function remove_blocks(const Function& function, const Target& target);
 
 Function flatten_buffers(const Function& function, const Target& target);

@@ -10,8 +10,10 @@
 
 #include <algorithm>
 
+#include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "lower/async_copy.h"
 #include "lower/passes.h"
 #include "lower/threads.h"
 
@@ -58,6 +60,11 @@ class LifetimeFinder : public Visitor {
   void visit(const Stmt& stmt) override {
     ++now_;
     if (const auto* store = stmt.as<Store>()) use(store->buffer->data);
+    if (stmt.as<Store>() && starts_async_copy(stmt)) in_flight_.insert(stmt.as<Store>()->buffer->data);
+    if (is_call_to(stmt, Intrinsic::cp_async_wait)) {
+      for (const Var& storage : in_flight_) use(storage);
+      if (is_constant(stmt.as<Evaluate>()->value.as<Call>()->operands[0], 0)) in_flight_.clear();
+    }
     if (const auto* view = stmt.as<View>()) escaped(view->buffer->data);
     if (const auto* allocate = stmt.as<Allocate>(); allocate && is_wanted_(allocate->buffer, loops_.size())) {
       const Buffer& buffer = allocate->buffer;
@@ -89,6 +96,7 @@ class LifetimeFinder : public Visitor {
   FunctionRef<bool(const Buffer&, size_t)> is_wanted_;
   VarMap<Lifetime> lifetimes_;
   std::vector<Loop> loops_;
+  VarSet in_flight_;  // the storage that an asynchronous store may still be writing
   int64_t now_ = 0;
 };
 

@@ -22,10 +22,10 @@ _IDLE_OPTIONS = {
     "RemoveNoOp", "Simplify", "StmtSimplify", "UnrollLoop", "debug_keep_trivial_loop", "detect_global_barrier",
     "disable_assert", "disable_cse_tir", "disable_storage_rewrite", "disable_vectorize",
     "enable_buffer_level_predication", "enable_debug", "enable_equiv_terms_in_cse_tir", "is_entry_func",
-    "merge_async_commit_queue_scope", "merge_static_smem", "noalias", "ptx_ldg32", "use_async_copy",
+    "merge_async_commit_queue_scope", "merge_static_smem", "noalias", "ptx_ldg32",
 }
 # fmt: on
-_OPTIONS = {*_IDLE_OPTIONS, "add_lower_pass"}
+_OPTIONS = {*_IDLE_OPTIONS, "add_lower_pass", "use_async_copy"}
 
 
 class PassContext:

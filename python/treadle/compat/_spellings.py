@@ -7,7 +7,7 @@ import treadle as td
 from treadle import _core, te
 from treadle.compat._calls import GlobalVar
 from treadle.compat._devices import AnyDevice, usable
-from treadle.compat._passes import with_users_passes
+from treadle.compat._passes import PassContext, with_users_passes
 
 
 class DeviceModule:
@@ -50,7 +50,8 @@ class Module(td.Executable):
 
 def compile(mod: Any, target: Any = None, *, relax_pipeline: object = None, tir_pipeline: object = None) -> Module:
     """A function's body says which level it is at, so the pipelines need not be named."""
-    return Module(td.compile(with_users_passes(mod), target=target))
+    use_async_copy = bool(PassContext.current().config.get("use_async_copy", False))
+    return Module(td.compile(with_users_passes(mod), target=target, use_async_copy=use_async_copy))
 
 
 def create_prim_func(ops: Iterable[te.Tensor | td.ir.Var], index_dtype_override: object = None) -> td.PrimFunc:
