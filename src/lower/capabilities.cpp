@@ -1,5 +1,7 @@
 #include "lower/capabilities.h"
 
+#include "ir/instructions.h"
+
 namespace treadle {
 namespace {
 
@@ -9,6 +11,11 @@ constexpr std::string_view kHopper = "sm_90a";
 bool is_only_hoppers(Intrinsic intrinsic) {
   return intrinsic == Intrinsic::set_register_limit ||
          (intrinsic >= Intrinsic::wgmma && intrinsic <= Intrinsic::pin_registers);
+}
+
+int least_capability(const Mma& mma) {
+  if (mma.a.bits == 8) return mma.a.is_float() ? 89 : mma.m == 8 ? 75 : 80;
+  return mma.a == kFloat16 && mma.k == 8 ? 75 : 80;
 }
 
 }  // namespace
@@ -27,6 +34,17 @@ void require_intrinsic(const Target& target, Intrinsic intrinsic) {
       is_only_hoppers(intrinsic) ? std::string(kHopper) : fmt::format("sm_{}", info(intrinsic).least_capability);
   throw ProgramError("`{}` needs {}, but the target is {}", intrinsic, arch, target.arch)
       .help("compile for \"cuda -arch={}\"", arch);
+}
+
+void require_intrinsic(const Target& target, const Call& call) {
+  require_intrinsic(target, call.intrinsic);
+  if (call.intrinsic != Intrinsic::mma) return;
+  const Mma mma = Mma::from(call);
+  if (const int least = least_capability(mma); target.compute_capability() < least) {
+    throw ProgramError("`{}` of {} in the shape m{}n{}k{} needs sm_{}, but the target is {}", call.intrinsic, mma.a,
+                       mma.m, mma.n, mma.k, least, target.arch)
+        .help("compile for \"cuda -arch=sm_{}\"", least);
+  }
 }
 
 }  // namespace treadle

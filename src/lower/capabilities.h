@@ -9,5 +9,7 @@ bool has_intrinsic(const Target& target, Intrinsic intrinsic);
 
 /// Throws ProgramError unless the target has it.
 void require_intrinsic(const Target& target, Intrinsic intrinsic);
+/// The same for a call, some of whose forms may need a later GPU.
+void require_intrinsic(const Target& target, const Call& call);
 
 }  // namespace treadle

@@ -36,7 +36,7 @@ class Fitter : public Rewriter {
   Expr rewrite(const Expr& expr) override {
     const auto* call = expr.as<Call>();
     const RunsOn place = call ? info(call->intrinsic).runs_on : RunsOn::all;
-    if (call) require_intrinsic(target_, call->intrinsic);
+    if (call) require_intrinsic(target_, *call);
     if (place == RunsOn::cpu && is_in_kernel_) {
       throw ProgramError("a GPU thread cannot run `{}`", call->intrinsic).help("move it outside every thread loop");
     }
@@ -52,9 +52,11 @@ class Fitter : public Rewriter {
     if (is_proxy_fence(stmt) && !has_intrinsic(target_, Intrinsic::tensor_load)) return no_op();
     if (starts_kernel(stmt) && !is_in_kernel_) return enter_kernel(stmt);
     if (const auto* allocate = stmt.as<Allocate>(); allocate && target_.is_gpu()) return place(*allocate);
-    if (const auto* view = stmt.as<View>(); view && !is_in_kernel_ && scopes_.contains(view->buffer->data)) {
-      return defer(stmt, view->buffer, view->body);
+    const auto* view = stmt.as<View>();
+    if (view && view->buffer->peer && !has_intrinsic(target_, Intrinsic::cluster_wait)) {
+      throw ProgramError("`{}` is in another block, which needs CUDA on sm_90 or later", view->buffer);
     }
+    if (view && !is_in_kernel_ && scopes_.contains(view->buffer->data)) return defer(stmt, view->buffer, view->body);
     Stmt result = rewrite_children(stmt);
     if (const auto* loop = result.as<For>()) {
       const bool is_virtual = loop->kind == LoopKind::thread && !loop->is_launched();
