@@ -103,9 +103,10 @@ def _(modifiers: list[str], count: object) -> None:
 
 @_form("mapa", "shared::cluster|u32|u64")
 def _(modifiers: list[str], *operands: object) -> Expr | None:
-    if len(operands) == 3:
-        return keep_pointer(operands[0], _ptx.map_shared_rank(*operands[1:]))
-    return _ptx.map_shared_rank(*operands)
+    if len(operands) != 3:
+        return _ptx.map_shared_rank(*operands)
+    keep_pointer(operands[0], _ptx.map_shared_rank(*operands[1:]))
+    return None
 
 
 def _without_state(operands: tuple[object, ...]) -> tuple[object, ...]:
