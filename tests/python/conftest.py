@@ -63,11 +63,20 @@ def call():
     return _call
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "intrinsics(*names): the test checks what these do, in its first `run`")
+
+
 @pytest.fixture
-def run():
+def run(request):
     """`run(function, target, *arguments, **options)` is `build` and then `call`. It returns the executable."""
+    promised = {name for mark in request.node.iter_markers("intrinsics") for name in mark.args}
 
     def run(function, target, *arguments, **options):
+        if promised:
+            main = function if isinstance(function, td.PrimFunc) else getattr(function, "mod", function)["main"]
+            td.ir.walk(main, lambda node: promised.discard(getattr(node, "intrinsic", None)))
+            assert not promised, "the test is marked with intrinsics that it does not call"
         executable = _build(function, target, **options)
         _call(executable, target, *arguments)
         return executable

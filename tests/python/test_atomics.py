@@ -89,6 +89,7 @@ def count(H: T.Buffer((1,), "int32"), B: T.Buffer((99,), "int32")):
     assert np.all(np.diff(b) == (-1 if "cas" in body else 1))
 
 
+@pytest.mark.intrinsics("cuda.atomic_add")
 def test_a_shared_histogram_has_barriers_only_against_plain_accesses(run):
     @T.prim_func
     def histogram(K: T.Buffer((203,), "int32"), H: T.Buffer((7,), "int32"), visits: T.Buffer((), "int32")):
@@ -176,6 +177,7 @@ def test_an_atomic_in_an_index_is_not_vectorised_by_the_automatic_schedule(run):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.intrinsics("cuda.atomic_cas")
 def test_a_lock_from_compare_and_swap_and_fences_guards_plain_accesses(run, dtype):
     held = T.max_value(dtype)
 

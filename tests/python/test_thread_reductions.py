@@ -155,6 +155,7 @@ def test_an_explicit_reduction_combines_only_those_who_take_part(run, threads, l
     np.testing.assert_array_equal(b, np.repeat(a.min(1, keepdims=True), threads, 1))
 
 
+@pytest.mark.intrinsics("thread_all_reduce")
 def test_an_explicit_reduction_of_a_pair_in_a_native_kernel(run):
     @T.prim_func
     def both(A: T.Buffer((4, 96), "float32"), B: T.Buffer((4, 2), "float32")):

@@ -11,6 +11,9 @@ INTEGERS = ["int8", "uint16", "int32", "uint32", "int64", "uint64"]
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, "float16", ml_dtypes.bfloat16, "float32", "float64"])
+@pytest.mark.intrinsics(
+    *(f"tvm_warp_{name}" for name in ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "activemask"))
+)
 def test_each_shuffle_reads_its_lane_within_a_group(run, dtype):
     a = np.random.default_rng(0).integers(-(2**62), 2**62, 64)
     a = (a > 0 if dtype == "bool" else a if dtype in INTEGERS else a / 2**55).astype(dtype)
