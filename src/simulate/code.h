@@ -4,11 +4,15 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "ir/function.h"
+#include "ir/instructions.h"
+#include "ir/intrinsic.h"
 #include "simulate/arithmetic.h"
+#include "simulate/clock.h"
 
 namespace treadle::simulate {
 
@@ -35,6 +39,17 @@ struct Place {
   RegisterId extent = 0;         ///< of the buffer, in its elements
   RegisterId offset = 0;         ///< likewise
   RegisterId storage_bytes = 0;  ///< of the storage's owner
+  std::optional<RegisterId> peer;
+  int displacement = 0;  ///< the access starts so many bytes after the element
+  int alignment = 0;     ///< 0: the size of the access
+};
+
+/// A shared buffer whose address a kernel takes as a number.
+struct Addressed {
+  Buffer buffer;
+  uint32_t storage;
+  int64_t start;  ///< within the storage
+  int64_t bytes;
 };
 
 enum class AccessKind : uint8_t { read, write, atomic };
@@ -67,6 +82,8 @@ struct Transfer {
   Place place;
   int word_bytes;
   std::vector<RegisterId> words;
+  Channel channel = Channel::threads;
+  Lanes lanes = kAllLanes;  ///< the others skip it
 };
 
 /// Adds `value`; or, with no `add`, stores it where `expected` is found.
@@ -96,15 +113,29 @@ struct Repeat {
 };
 
 struct Exit {};
-struct BlockBarrier {};
 struct Fence {};
+
+struct BlockBarrier {
+  Intrinsic intrinsic;
+  RegisterId result = 0;  ///< if it takes a vote
+  RegisterId vote = 0;
+};
+
+struct ReadClock {
+  RegisterId result;
+};
+
+struct SharedAddress {
+  Place place;
+  RegisterId result;
+};
 
 /// The lanes that happen to take this step together.
 struct ActiveLanes {
   RegisterId result;
 };
 
-/// A shuffle or `warp_sync`, which waits for the living lanes in `mask`.
+/// Waits for the living lanes in `mask`. If it has no result and is no `warp_sync`, that is all that it does.
 struct Meeting {
   Intrinsic intrinsic;
   RegisterId mask;
@@ -124,17 +155,117 @@ struct Print {
   std::vector<RegisterId> values;
 };
 
+// barriers.cpp
+
+struct NamedBarrier {
+  bool waits;
+  RegisterId id;
+  RegisterId threads;
+};
+
+struct ClusterArrive {};
+struct ClusterWait {};
+
+/// Only each block's first thread takes part.
+struct GridBarrier {};
+
+struct LimitRegisters {
+  int64_t count;
+};
+
+// mbarrier.cpp
+
+struct UseMbarrier {
+  Intrinsic intrinsic;
+  Place place;
+  RegisterId value = 0;  ///< the count, the bytes or the parity
+  RegisterId result = 0;
+};
+
+// copies.cpp
+
+struct CommitCopies {
+  Channel channel;
+};
+
+struct AwaitCopies {
+  Channel channel;
+  int64_t pending;
+};
+
+struct ProxyFence {
+  Proxy proxy;
+};
+
+struct BulkCopy {
+  Place to;
+  Place from;
+  RegisterId bytes;
+  std::optional<Place> barrier;
+};
+
+struct TensorCopy {
+  Place tile;
+  Place tensor;
+  int64_t map;
+  std::vector<RegisterId> corner;
+  std::optional<Place> barrier;      ///< of a load
+  std::optional<RegisterId> blocks;  ///< of a multicast
+};
+
+// tensor_cores.cpp. Transfers fill the registers of these, and empty them.
+
+/// Between lanes that each hold a row of an 8 x 8 matrix, and lanes that each hold two elements of every matrix.
+struct MoveMatrices {
+  Intrinsic intrinsic;
+  bool transposes;
+  std::vector<RegisterId> row;
+  std::vector<RegisterId> fragments;
+};
+
+struct Multiply {
+  Mma form;
+  std::vector<RegisterId> a;
+  std::vector<RegisterId> b;
+  std::vector<RegisterId> sums;
+};
+
+struct MultiplyAsync {
+  Wgmma form;
+  std::vector<RegisterId> a;  ///< its words, or only its descriptor
+  RegisterId b;
+  RegisterId accumulates;
+  std::vector<RegisterId> sums;
+};
+
+/// A fence, a commit or a wait.
+struct OrderWgmmas {
+  Intrinsic intrinsic;
+  int64_t pending = 0;
+};
+
 }  // namespace op
 
-using Instruction = std::variant<op::Compute, op::Choose, op::CheckDivisor, op::Transfer, op::Atomic, op::Forget,
-                                 op::Branch, op::Repeat, op::Exit, op::BlockBarrier, op::Fence, op::ActiveLanes,
-                                 op::Meeting, op::Require, op::Print>;
+/// For the large and rare, so that the common instructions lie close together.
+template <class Op>
+using Boxed = std::shared_ptr<const Op>;
+
+using Instruction =
+    std::variant<op::Compute, op::Choose, op::CheckDivisor, op::Transfer, op::Atomic, op::Forget, op::Branch,
+                 op::Repeat, op::Exit, op::BlockBarrier, op::Fence, op::ActiveLanes, op::Meeting, op::Require,
+                 op::Print, op::ReadClock, op::SharedAddress, op::NamedBarrier, op::ClusterArrive, op::ClusterWait,
+                 op::GridBarrier, op::LimitRegisters, op::UseMbarrier, op::CommitCopies, op::AwaitCopies,
+                 op::ProxyFence, Boxed<op::BulkCopy>, Boxed<op::TensorCopy>, op::MoveMatrices, Boxed<op::Multiply>,
+                 Boxed<op::MultiplyAsync>, op::OrderWgmmas>;
 
 struct Code {
   Function kernel;
   std::vector<Instruction> instructions;
   std::vector<Site> sites;  ///< one for each instruction
   std::vector<Storage> storages;
+  std::vector<Addressed> addressed;
+  std::array<int64_t, 3> cluster = {1, 1, 1};
+  bool has_wgmma = false;
 
   // What the registers hold at the start. No instruction writes these.
   RegisterId registers = 0;
@@ -147,7 +278,7 @@ struct Code {
   int64_t dynamic_shared_start = 0;
 };
 
-/// Of an instruction that accesses memory.
+/// Of a transfer or an atomic.
 inline std::pair<const Place&, AccessKind> access_at(const Code& code, Position position) {
   const Instruction& instruction = code.instructions[position];
   if (const auto* transfer = std::get_if<op::Transfer>(&instruction)) return {transfer->place, transfer->kind};

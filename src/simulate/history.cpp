@@ -7,42 +7,36 @@ namespace {
 
 constexpr int kPageBytes = 4096;
 
-/// The lanes of `earlier` that are not ordered before `access`.
-Lanes unordered(Epoch earlier, const Access& access, const Clock& clock) {
-  if (earlier.block == access.when.block && earlier.warp == access.when.warp) earlier.lanes &= ~access.when.lanes;
-  return earlier.lanes == 0 ? 0 : clock.behind(earlier);
-}
-
 Access rival(const auto& entry, Lanes lanes) {
-  return {{entry.block, entry.warp, lanes, entry.time}, entry.kind, entry.position};
+  return {{entry.block, entry.warp, lanes, entry.time, entry.channel}, entry.kind, entry.position};
 }
 
 }  // namespace
 
-std::optional<Access> History::record(const Access& access, const Clock& clock, int64_t start, int bytes,
+std::optional<Access> History::record(const Access& access, const Viewpoint& view, int64_t start, int bytes,
                                       const std::byte* before, const std::byte* after) {
   Page& page = page_for(start, bytes);
   Link* cell = &page.cells[static_cast<size_t>(start) % kPageBytes >> std::countr_zero<unsigned>(page.cell_bytes)];
   for (int done = 0; done < bytes; done += page.cell_bytes, ++cell) {
     std::optional<Access> race;
     if (*cell != 0 && access.kind == AccessKind::write) {
-      race = record_write(*cell, access, clock, std::memcmp(before + done, after + done, page.cell_bytes) == 0);
+      race = record_write(*cell, view, std::memcmp(before + done, after + done, page.cell_bytes) == 0);
     } else if (*cell != 0) {
-      race = record_use(*cell, access, clock);
+      race = record_use(*cell, access, view);
     }
     if (race) return race;
-    insert(*cell, access, clock);
+    insert(*cell, access, view);
   }
   return std::nullopt;
 }
 
-std::optional<Access> History::record_use(Link& cell, const Access& access, const Clock& clock) {
+std::optional<Access> History::record_use(Link& cell, const Access& access, const Viewpoint& view) {
   std::optional<Access> write;
   bool follows_a_write = false;
   for (Link link = cell; link != 0; link = entries_[link].next) {
     const Entry& entry = entries_[link];
     if (entry.is_overwritten || entry.kind == access.kind) continue;
-    const Lanes lanes = unordered(entry.when(), access, clock);
+    const Lanes lanes = view.unordered(entry.when(), entry.kind);
     if (entry.kind == AccessKind::write && access.kind == AccessKind::read) {
       follows_a_write |= lanes != entry.lanes;
       if (lanes != 0) write = rival(entry, lanes);
@@ -53,7 +47,7 @@ std::optional<Access> History::record_use(Link& cell, const Access& access, cons
   return follows_a_write ? std::nullopt : write;
 }
 
-std::optional<Access> History::record_write(Link& cell, const Access& access, const Clock& clock, bool keeps_value) {
+std::optional<Access> History::record_write(Link& cell, const Viewpoint& view, bool keeps_value) {
   bool joins_a_write = false;
   bool was_written = false;
   bool was_read = false;
@@ -64,12 +58,12 @@ std::optional<Access> History::record_write(Link& cell, const Access& access, co
     was_written |= entry.kind == AccessKind::write;
     was_read |= entry.kind == AccessKind::read;
     was_updated |= entry.kind == AccessKind::atomic;
-    joins_a_write |= keeps_value && entry.kind == AccessKind::write && unordered(entry.when(), access, clock) != 0;
+    joins_a_write |= keeps_value && entry.kind == AccessKind::write && view.unordered(entry.when(), entry.kind) != 0;
   }
   for (Link link = cell; link != 0; link = entries_[link].next) {
     const Entry& entry = entries_[link];
     if (joins_a_write ? !entry.is_overwritten && entry.kind != AccessKind::atomic : entry.is_overwritten) continue;
-    if (const Lanes lanes = unordered(entry.when(), access, clock)) return rival(entry, lanes);
+    if (const Lanes lanes = view.unordered(entry.when(), entry.kind)) return rival(entry, lanes);
   }
   if (joins_a_write) return std::nullopt;
 
@@ -92,22 +86,23 @@ std::optional<Access> History::record_write(Link& cell, const Access& access, co
 // The list stays short. A read or an atomic stands for those that are ordered before it. And whatever races with one
 // sealed block's access races with any other's, so only the first is kept. Of a thread's equal writes, a read needs
 // only the first, and another value only the last.
-void History::insert(Link& cell, const Access& access, const Clock& clock) {
-  const auto& [block, warp, lane, time] = access.when;
+void History::insert(Link& cell, const Access& access, const Viewpoint& view) {
+  const auto& [block, warp, lane, time, channel, proxy] = access.when;
   bool is_merged = false;
   bool has_sealed = false;
   Entry* first_write = nullptr;
   for (Link* link = &cell; *link != 0;) {
     Entry& entry = entries_[*link];
     if (entry.kind == access.kind && !entry.is_overwritten) {
-      if (entry.block == block && entry.warp == warp && entry.time == time && entry.position == access.position) {
+      const bool is_same_warp = entry.block == block && entry.warp == warp && entry.channel == channel;
+      if (is_same_warp && entry.time == time && entry.position == access.position) {
         entry.lanes |= lane;
         is_merged = true;
       } else if (entry.block < is_sealed_.size() && is_sealed_[entry.block]) {
         if (std::exchange(has_sealed, true)) entry.lanes = 0;
       } else if (access.kind != AccessKind::write) {
-        entry.lanes = unordered(entry.when(), access, clock);
-      } else if (entry.block == block && entry.warp == warp && (entry.lanes & lane) != 0) {
+        entry.lanes = view.unordered(entry.when(), entry.kind);
+      } else if (is_same_warp && (entry.lanes & lane) != 0) {
         Entry* const later =
             !first_write || entry.time < first_write->time ? std::exchange(first_write, &entry) : &entry;
         if (later) later->lanes &= ~lane;
@@ -119,7 +114,7 @@ void History::insert(Link& cell, const Access& access, const Clock& clock) {
       link = &entry.next;
     }
   }
-  if (!is_merged) cell = add(Entry{block, lane, time, access.position, warp, access.kind, false, cell});
+  if (!is_merged) cell = add(Entry{block, lane, time, access.position, warp, access.kind, false, channel, cell});
 }
 
 History::Page& History::page_for(int64_t start, int bytes) {

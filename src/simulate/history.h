@@ -21,6 +21,23 @@ struct Access {
   Position position;
 };
 
+/// What comes before an access.
+struct Viewpoint {
+  const Clock& clock;
+  Epoch issuer;  ///< all that these threads have done themselves
+  Proxy proxy = Proxy::generic;
+
+  /// The lanes of an earlier access that do not.
+  Lanes unordered(Epoch earlier, AccessKind kind) const {
+    if (proxy != Proxy::generic && kind != AccessKind::read && is_generic(earlier.channel)) {
+      earlier.proxy = proxy;
+    } else if (earlier.channel == Channel::threads && earlier.block == issuer.block && earlier.warp == issuer.warp) {
+      earlier.lanes &= ~issuer.lanes;
+    }
+    return earlier.lanes == 0 ? 0 : clock.behind(earlier);
+  }
+};
+
 class History {
  public:
   /// `is_sealed` says which blocks have ended, and never told another what they did. It may be shorter than the grid.
@@ -28,7 +45,7 @@ class History {
 
   /// Records one thread's access of `bytes` bytes, a power of two, at a multiple of that. A write gives what is in
   /// the memory now, and what will be. Returns an access that it races with, if there is one.
-  std::optional<Access> record(const Access& access, const Clock& clock, int64_t start, int bytes,
+  std::optional<Access> record(const Access& access, const Viewpoint& view, int64_t start, int bytes,
                                const std::byte* before = nullptr, const std::byte* after = nullptr);
 
   /// What the threads that made an atomic access at `start` had released by a fence.
@@ -49,9 +66,10 @@ class History {
     uint32_t warp : 5;
     AccessKind kind : 2;
     bool is_overwritten : 1;  ///< it came before the present value was first written
+    Channel channel;
     Link next;
 
-    Epoch when() const { return {block, warp, lanes, time}; }
+    Epoch when() const { return {block, warp, lanes, time, channel}; }
   };
 
   /// A cell is as large as the smallest access to its page so far.
@@ -65,9 +83,9 @@ class History {
   Link add(const Entry& entry);
   void remove(Link& link);
 
-  std::optional<Access> record_use(Link& cell, const Access& access, const Clock& clock);
-  std::optional<Access> record_write(Link& cell, const Access& access, const Clock& clock, bool keeps_value);
-  void insert(Link& cell, const Access& access, const Clock& clock);
+  std::optional<Access> record_use(Link& cell, const Access& access, const Viewpoint& view);
+  std::optional<Access> record_write(Link& cell, const Viewpoint& view, bool keeps_value);
+  void insert(Link& cell, const Access& access, const Viewpoint& view);
 
   const std::vector<bool>& is_sealed_;
   std::vector<Page> pages_;

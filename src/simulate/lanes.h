@@ -9,6 +9,7 @@
 namespace treadle::simulate {
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpsPerGroup = 4;
 
 /// A set of a warp's threads, one bit each.
 using Lanes = uint32_t;
@@ -30,6 +31,16 @@ inline Lanes lanes_where(Lanes lanes, const auto& holds) {
   Lanes found = 0;
   for_each_lane(lanes, [&](int lane) { found |= static_cast<Lanes>(holds(lane)) << lane; });
   return found;
+}
+
+/// Calls `action` with each set of the lanes that have the same key.
+inline void for_each_party(Lanes lanes, const auto& key_of, const auto& action) {
+  while (lanes != 0) {
+    const auto key = key_of(first_lane(lanes));
+    const Lanes party = lanes_where(lanes, [&](int lane) { return key_of(lane) == key; });
+    lanes &= ~party;
+    action(party);
+  }
 }
 
 }  // namespace treadle::simulate

@@ -12,6 +12,7 @@ namespace {
 
 /// A `while` loop that keeps changing memory may still be waiting, and counting its tries.
 constexpr uint64_t kLapsPerTurn = 256;
+constexpr uint64_t kCyclesPerReading = 1000;
 
 /// Each call runs one instruction, and leaves in `group` the lanes that go on to the next.
 struct Stepper {
@@ -82,6 +83,18 @@ struct Stepper {
 
   void operator()(const op::Transfer& step) const { execute(warp, step, group); }
   void operator()(const op::Atomic& step) const { execute(warp, step, group); }
+  void operator()(const op::SharedAddress& step) const { execute(warp, step, group); }
+
+  template <class Op>
+    requires std::is_same_v<decltype(execute(warp, std::declval<Op>(), group)), Lanes>
+  void operator()(const Op& step) {
+    group.lanes = execute(warp, step, group);
+  }
+
+  template <class Op>
+  void operator()(const Boxed<Op>& step) {
+    (*this)(*step);
+  }
 
   void operator()(const op::Forget& step) const {
     const Code& code = warp.grid.code;
@@ -90,6 +103,7 @@ struct Stepper {
       std::fill_n(warp.local_contents.begin() + (lane * code.local_bytes) + storage.start, storage.bytes,
                   Content::nothing);
     });
+    if (code.has_wgmma) std::fill_n(warp.wgmmas.uses.begin() + storage.start, storage.bytes, Wgmmas::Use());
   }
 
   void operator()(const op::Branch& step) {
@@ -111,13 +125,18 @@ struct Stepper {
 
   void operator()(const op::Exit& /*step*/) { leave(warp, suspend().lanes); }
   void operator()(const op::BlockBarrier& /*step*/) { arrive_at_barrier(warp, suspend()); }
-  void operator()(const op::Meeting& /*step*/) { arrive_at_meeting(warp, suspend()); }
   void operator()(const op::Fence& /*step*/) const { fence(warp, group.lanes); }
 
-  void operator()(const op::ActiveLanes& step) const {
-    Register& result = registers[step.result];
-    for_each_lane(group.lanes, [&](int lane) { result.values[lane] = group.lanes; });
-    result.flawed &= ~group.lanes;
+  void operator()(const op::Meeting& step) {
+    const bool only_waits = step.result == 0 && step.intrinsic != Intrinsic::warp_sync;
+    if (!only_waits || group.lanes != warp.living) arrive_at_meeting(warp, suspend());
+  }
+
+  void operator()(const op::ActiveLanes& step) const { registers[step.result].set(group.lanes, group.lanes); }
+
+  void operator()(const op::ReadClock& step) const {
+    ++warp.grid.changes;  // a loop that watches the time is not stuck
+    registers[step.result].set(group.lanes, warp.grid.cycles += kCyclesPerReading);
   }
 
   void operator()(const op::Require& step) const {
@@ -149,6 +168,16 @@ void Warp::resume(Position position, Lanes lanes) {
   } else {
     ready.insert(place, {position, lanes});
   }
+}
+
+Waiter Warp::suspend(Group group) {
+  waiting.push_back(group);
+  return {this, group};
+}
+
+void Waiter::wake() const {
+  std::erase_if(warp->waiting, [&](const Group& each) { return each.lanes == group.lanes; });
+  warp->resume(group.position + 1, group.lanes);
 }
 
 void run(Warp& warp) {

@@ -6,17 +6,36 @@
 namespace treadle::simulate {
 namespace {
 
+constexpr std::array kClocks{&Warp::clocks, &Warp::released, &Warp::observed};
+
+/// Runs of lanes usually have one and the same clock.
+Clock joined(Clock all, const PerLane<Clock>& clocks, Lanes lanes) {
+  const Clock* last = nullptr;
+  for_each_lane(lanes, [&](int lane) {
+    if (last && clocks[lane].same_as(*last)) return;
+    last = &clocks[lane];
+    all = all.joined(*last);
+  });
+  return all;
+}
+
+void join_each(PerLane<Clock>& clocks, Lanes lanes, const Clock& news) {
+  if (!news) return;
+  Clock before;
+  Clock after = news;
+  for_each_lane(lanes, [&](int lane) {
+    if (!clocks[lane].same_as(before)) after = (before = clocks[lane]).joined(news);
+    clocks[lane] = after;
+  });
+}
+
 /// The threads at a barrier pool what they know. `each_party` calls its argument with each warp and its lanes there.
 void share_clocks(const Epoch& past, const auto& each_party) {
-  for (const auto clocks : {&Warp::clocks, &Warp::released, &Warp::observed}) {
+  for (const auto clocks : kClocks) {
     Clock all = clocks == &Warp::clocks ? Clock(past) : Clock();
-    Clock last;  // runs of lanes usually have one and the same
+    Clock last;  // after one barrier, whole warps have one and the same
     each_party([&](const Warp& warp, Lanes lanes) {
-      for_each_lane(lanes, [&](int lane) {
-        if ((warp.*clocks)[lane].same_as(last)) return;
-        last = (warp.*clocks)[lane];
-        all = all.joined(last);
-      });
+      if (const Clock known = joined({}, warp.*clocks, lanes); !known.same_as(last)) all = all.joined(last = known);
     });
     if (!all) continue;
     each_party([&](Warp& warp, Lanes lanes) { for_each_lane(lanes, [&](int lane) { (warp.*clocks)[lane] = all; }); });
@@ -72,6 +91,26 @@ void shuffle(Warp& warp, Lanes lanes) {
   });
 }
 
+void take_ballot(Warp& warp, Lanes lanes) {
+  const Lanes ayes = lanes_where(lanes, [&](int lane) { return operand(warp, lane, &op::Meeting::selector) != 0; });
+  for_each_lane(lanes, [&](int lane) { warp.registers[meeting_of(warp, lane).result].set(only(lane), ayes); });
+}
+
+void elect(Warp& warp, Lanes lanes) {
+  for_each_lane(lanes, [&](int lane) {
+    warp.registers[meeting_of(warp, lane).result].set(only(lane), lane == first_lane(lanes) ? 1 : 0);
+  });
+}
+
+void take_vote(ThreadBlock& block, const op::BlockBarrier& barrier) {
+  int64_t ayes = 0;
+  for (const Warp& warp : block.warps) {
+    for_each_lane(warp.members, [&](int lane) { ayes += warp.registers[barrier.vote].values[lane] != 0 ? 1 : 0; });
+  }
+  const bool passes = barrier.intrinsic == Intrinsic::sync_and ? ayes == block.grid.threads_per_block() : ayes > 0;
+  for (Warp& warp : block.warps) warp.registers[barrier.result].set(warp.members, passes ? 1 : 0);
+}
+
 /// Lets go the lanes of each meeting at which all have arrived. Lanes that have ended are not waited for.
 void hold_meetings(Warp& warp) {
   for (Lanes undecided = warp.at_meeting; undecided != 0;) {
@@ -86,7 +125,11 @@ void hold_meetings(Warp& warp) {
     if (intrinsic == Intrinsic::warp_sync) {
       share_clocks(warp.epoch(present), [&](const auto& visit) { visit(warp, present); });
       ++warp.block.now;
-    } else {
+    } else if (intrinsic == Intrinsic::ballot) {
+      take_ballot(warp, present);
+    } else if (intrinsic == Intrinsic::elect) {
+      elect(warp, present);
+    } else if (meeting_of(warp, first).result != 0) {
       shuffle(warp, present);
     }
     warp.at_meeting &= ~present;
@@ -96,8 +139,25 @@ void hold_meetings(Warp& warp) {
 
 }  // namespace
 
+Clock known_to_any(const Warp& warp, Lanes lanes) { return joined({}, warp.clocks, lanes); }
+
+void Knowledge::take_from(Warp& warp, Lanes lanes) {
+  for (size_t i = 0; i < kClocks.size(); ++i) clocks_[i] = joined(clocks_[i], warp.*kClocks[i], lanes);
+  add(warp.epoch(lanes));
+  ++warp.block.now;
+}
+
+void Knowledge::give_to(Warp& warp, Lanes lanes) const {
+  for (size_t i = 0; i < kClocks.size(); ++i) join_each(warp.*kClocks[i], lanes, clocks_[i]);
+}
+
 void arrive_at_barrier(Warp& warp, Group group) {
   ThreadBlock& block = warp.block;
+  const auto& barrier = std::get<op::BlockBarrier>(warp.grid.code.instructions[group.position]);
+  require_defined(warp, barrier.vote, group);
+  if (const auto named = block.named_barriers.find(0); named != block.named_barriers.end()) {
+    throw barrier_zero_in_use({warp, first_lane(group.lanes), group.position}, named->second.first_arrival);
+  }
   if (block.at_barrier != 0 && block.barrier != group.position) {
     throw other_barrier({warp, first_lane(group.lanes), group.position});
   }
@@ -106,6 +166,7 @@ void arrive_at_barrier(Warp& warp, Group group) {
   warp.at_barrier |= group.lanes;
   if (block.at_barrier < warp.grid.threads_per_block()) return;
 
+  if (barrier.result != 0) take_vote(block, barrier);
   share_clocks({block.number, Epoch::kEveryWarp, kAllLanes, block.now++}, [&](const auto& visit) {
     for (Warp& each : block.warps) visit(each, each.members);
   });
@@ -129,6 +190,7 @@ void arrive_at_meeting(Warp& warp, Group group) {
 void leave(Warp& warp, Lanes lanes) {
   warp.living &= ~lanes;
   hold_meetings(warp);
+  settle_barrier(warp.block.cluster);
 }
 
 void fence(Warp& warp, Lanes lanes) {

@@ -7,7 +7,7 @@
 #include "ir/name_values.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
-#include "simulate/code.h"
+#include "simulate/builder.h"
 #include "support/stack.h"
 
 namespace treadle::simulate {
@@ -19,8 +19,6 @@ int64_t aligned_for(const Buffer& buffer, int64_t start) {
   const int64_t alignment = std::max<int64_t>(buffer->alignment, kAllocationAlignment);
   return (start + alignment - 1) / alignment * alignment;
 }
-
-int word_bytes_of(DataType type) { return type.bits >= 32 ? type.bits / 8 : std::min(type.bytes(), 4); }
 
 uint64_t bits_of(const IntImm& number) {
   return static_cast<uint64_t>(wrap_to(uint_type(number.type.bits), number.value));
@@ -40,109 +38,42 @@ std::optional<Intrinsic> math_function(std::string_view name, const Call& node) 
   return fits ? found : std::nullopt;
 }
 
-class Translator {
+class Translator final : Builder {
  public:
   Code translate(const Function& kernel) && {
     const auto* launch = kernel.body.as<Launch>();
     ensure(launch != nullptr, "a GPU kernel is one launch");
     const SiteScope here(kernel.site);
-    code_.kernel = kernel;
-    fixed(0);
-    for (const ThreadIndex& index : launch->indices) code_.thread_indices[preset(index.var)] = index.axis;
+    code.kernel = kernel;
+    std::ranges::copy(launch->cluster, code.cluster.begin());
+    for (const ThreadIndex& index : launch->indices) code.thread_indices[preset(index.var)] = index.axis;
     for (size_t i = 0; i < kernel.parameters.size(); ++i) {
-      if (!kernel.parameters[i].buffer) code_.scalar_parameters[preset(kernel.parameters[i].var)] = i;
+      if (!kernel.parameters[i].buffer) code.scalar_parameters[preset(kernel.parameters[i].var)] = i;
     }
     for (int64_t i = 0; i < std::ssize(kernel.parameters); ++i) {
       if (const Buffer& buffer = kernel.parameters[i].buffer) declare({.owner = buffer, .start = i});
     }
     run(name_values(launch->body));
     emit(op::Exit{});
-    code_.dynamic_shared_start = code_.static_shared_bytes;
-    for (Storage& storage : code_.storages) {
+    code.dynamic_shared_start = code.static_shared_bytes;
+    for (Storage& storage : code.storages) {
       if (storage.owner->scope != Scope::shared_dynamic) continue;
-      storage.start = code_.dynamic_shared_start = aligned_for(storage.owner, code_.dynamic_shared_start);
+      storage.start = code.dynamic_shared_start = aligned_for(storage.owner, code.dynamic_shared_start);
     }
-    return std::move(code_);
+    return std::move(code);
   }
 
  private:
-  // Registers
-
-  /// A register, which is free for another use once its last handle is gone.
-  using Word = std::shared_ptr<const RegisterId>;
-  using Value = std::vector<Word>;
-
-  Word temporary() {
-    if (free_.empty()) free_.push_back(code_.registers++);
-    const auto release = [this](const RegisterId* id) { free_.push_back(*std::unique_ptr<const RegisterId>(id)); };
-    Word word(new RegisterId(free_.back()), release);
-    free_.pop_back();
-    return word;
-  }
-
-  Word permanent() { return std::make_shared<RegisterId>(code_.registers++); }
   RegisterId preset(const Var& var) { return *(variables_[var] = {permanent()}).front(); }
 
-  Word fixed(uint64_t bits) {
-    Word& word = constants_[bits];
-    if (!word) code_.constants[*(word = permanent())] = bits;
-    return word;
-  }
-
-  // Instructions
-
-  Position next() const { return code_.instructions.size(); }
-
-  Position emit(Instruction instruction) {
-    if (next() == kMostInstructions) throw refusal(fmt::format("a kernel of over {} steps", kMostInstructions));
-    code_.instructions.push_back(std::move(instruction));
-    code_.sites.push_back(current_site());
-    return next() - 1;
-  }
-
-  void land(Position branch) { std::get<op::Branch>(code_.instructions[branch]).target = next(); }
-
-  Word compute(LaneFunction function, const Value& operands, uint8_t moved_operands = 0, Word result = nullptr) {
-    if (!result) result = temporary();
-    op::Compute instruction{function, *result, {}, moved_operands};
-    for (size_t i = 0; i < operands.size(); ++i) instruction.operands[i] = *operands[i];
-    emit(instruction);
-    return result;
-  }
-
-  void assign(const Value& to, const Value& from) {
-    for (size_t i = 0; i < to.size(); ++i) compute(cast_function(kUInt64, kUInt64), {from[i]}, 1, to[i]);
-  }
-
-  Value temporaries(size_t count) {
-    Value words(count);
-    for (Word& word : words) word = temporary();
-    return words;
-  }
-
-  Value temporaries_for(DataType type) { return temporaries(type.bytes() / word_bytes_of(type)); }
-
-  static DeviceError refusal(std::string_view what) {
-    return DeviceError("the simulator cannot run {}", what).help("run this kernel on a real GPU");
-  }
-
   // Memory
-
-  /// A `Place`, with the handles of its registers.
-  struct Pointer {
-    Buffer buffer;
-    uint32_t storage;
-    Word index, extent, offset, storage_bytes;
-
-    Place place() const { return {buffer, storage, *index, *extent, *offset, *storage_bytes}; }
-  };
 
   Word count(const Expr& number) { return number ? scalar(cast(kInt64, number)) : fixed(0); }
 
   void declare(const Storage& storage) {
     const Buffer& buffer = storage.owner;
-    const auto number = static_cast<uint32_t>(code_.storages.size());
-    code_.storages.push_back(storage);
+    const auto number = static_cast<uint32_t>(code.storages.size());
+    code.storages.push_back(storage);
     const Word bytes = count(cast(kInt64, buffer->shape[0]) * buffer->type.bytes());
     pointers_[buffer->data] = buffers_[buffer] = {buffer, number, fixed(0), count(buffer->shape[0]), fixed(0), bytes};
   }
@@ -153,37 +84,16 @@ class Translator {
     return pointer;
   }
 
-  Pointer pointer(const Expr& expr) {
+  Pointer pointer(const Expr& expr) override {
     if (const auto* address = expr.as<AddressOf>()) return element(address->buffer, address->indices);
     const auto known = pointers_.find(Var::from(expr));
     if (known == pointers_.end()) throw refusal(fmt::format("`{}`, a pointer into no known buffer", expr));
     return known->second;
   }
 
-  void transfer(AccessKind kind, const Pointer& at, DataType type, const Value& words) {
-    op::Transfer instruction{kind, at.place(), word_bytes_of(type), {}};
-    for (const Word& word : words) instruction.words.push_back(*word);
-    code_.storages[at.storage].is_written |= kind == AccessKind::write;
-    emit(std::move(instruction));
-  }
-
-  Value load(const Pointer& from, DataType type) {
-    Value words = temporaries_for(type);
-    transfer(AccessKind::read, from, type, words);
-    return words;
-  }
-
   // Expressions
 
-  Word scalar(const Expr& expr) { return value(expr).front(); }
-
-  Value scalars(std::span<const Expr> exprs) {
-    Value words;
-    for (const Expr& expr : exprs) words.push_back(scalar(expr));
-    return words;
-  }
-
-  Value value(const Expr& expr) {
+  Value value(const Expr& expr) override {
     const SiteScope here(expr.site());
     if (expr.type().is_handle()) throw refusal(fmt::format("arithmetic on the address `{}`", expr));
     const auto lane_by_lane = [&](const auto& lane_at) {
@@ -233,15 +143,6 @@ class Translator {
     return result;
   }
 
-  void fork(const Word& condition, FunctionRef<void()> then, FunctionRef<void()> otherwise) {
-    const Position to_otherwise = emit(op::Branch{*condition});
-    then();
-    const Position to_end = emit(op::Branch{});
-    land(to_otherwise);
-    otherwise();
-    land(to_end);
-  }
-
   Value operate(const Binary& node) {
     if (node.op == BinaryOp::logical_and) return choose(node.a, node.b, boolean(false));
     if (node.op == BinaryOp::logical_or) return choose(node.a, boolean(true), node.b);
@@ -262,10 +163,11 @@ class Translator {
     if (info(node.intrinsic).is_lanewise()) {
       return {compute(intrinsic_function(node.intrinsic, operands[0].type()), scalars(operands))};
     }
+    if (info(node.intrinsic).typing == Typing::listed) return translate_instruction(*this, node);
     switch (node.intrinsic) {
       case Intrinsic::assume: require(operands[0], fmt::format("false assumption: `{}`", operands[0])); return {};
       case Intrinsic::print: print(operands); return {};
-      case Intrinsic::cta_sync: emit(op::BlockBarrier{}); return {};
+      case Intrinsic::cta_sync: emit(op::BlockBarrier{node.intrinsic}); return {};
       case Intrinsic::warp_sync: emit(op::Meeting{node.intrinsic, *fixed(kAllLanes)}); return {};
       case Intrinsic::thread_fence: emit(op::Fence{}); return {};
       case Intrinsic::active_lanes: {
@@ -286,6 +188,7 @@ class Translator {
       case Intrinsic::copy_128b: copy(operands, kUInt64.with_lanes(2)); return {};
       case Intrinsic::call_extern:
       case Intrinsic::call_pure_extern: return {call_extern(node)};
+      case Intrinsic::call_source: throw refusal(fmt::format("{}, a function of CUDA C", operands[0]));
       default: throw refusal(fmt::format("`{}`", node.intrinsic));
     }
   }
@@ -319,7 +222,7 @@ class Translator {
     const LaneFunction add =
         node.intrinsic == Intrinsic::atomic_add ? binary_function(BinaryOp::add, node.type) : nullptr;
     Word result = temporary();
-    code_.storages[at.storage].is_written = true;
+    mark_written(at);
     emit(op::Atomic{at.place(), node.type.bytes(), add, *result, *values.back(), *values.front()});
     return result;
   }
@@ -410,13 +313,13 @@ class Translator {
     Storage storage{.owner = buffer};
     const int64_t outer_local_bytes = local_bytes_;
     if (buffer->scope != Scope::shared_dynamic) {
-      int64_t& used = buffer->scope == Scope::local ? local_bytes_ : code_.static_shared_bytes;
+      int64_t& used = buffer->scope == Scope::local ? local_bytes_ : code.static_shared_bytes;
       storage.start = aligned_for(buffer, used);
       storage.bytes = as_int(buffer->shape[0]).value_or(0) * buffer->type.bytes();
       used = storage.start + storage.bytes;
-      code_.local_bytes = std::max(code_.local_bytes, local_bytes_);
+      code.local_bytes = std::max(code.local_bytes, local_bytes_);
     }
-    if (buffer->scope == Scope::local) emit(op::Forget{static_cast<uint32_t>(code_.storages.size())});
+    if (buffer->scope == Scope::local) emit(op::Forget{static_cast<uint32_t>(code.storages.size())});
     declare(storage);
     run(allocate.body);
     local_bytes_ = outer_local_bytes;
@@ -427,6 +330,7 @@ class Translator {
     start.buffer = view.buffer;
     start.extent = count(view.buffer->shape[0]);
     start.offset = count(view.buffer->offset);
+    if (view.buffer->peer) start.peer = count(view.buffer->peer);
     buffers_[view.buffer] = std::move(start);
     run(view.body);
     buffers_.erase(view.buffer);
@@ -441,9 +345,6 @@ class Translator {
     std::vector<Position> continues;
   };
 
-  Code code_;
-  std::vector<RegisterId> free_;  // before every member that holds a `Word`
-  std::map<uint64_t, Word> constants_;
   VarMap<Value> variables_;
   VarMap<Pointer> pointers_;
   BufferMap<Pointer> buffers_;
