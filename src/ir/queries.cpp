@@ -36,12 +36,13 @@ class StorageFinder : public Visitor {
     for (size_t position = 0; position < call.operands.size(); ++position) {
       const Expr& operand = call.operands[position];
       const OperandInfo* const listed = info(call.intrinsic).operand(position);
-      const AddressOf* const address = listed && listed->role >= Role::points ? pointed_at(operand) : nullptr;
+      const Role role = listed ? listed->role : Role::updates;
+      const AddressOf* const address = role >= Role::points ? pointed_at(operand) : nullptr;
       if (!address) {
         (*this)(operand);
         continue;
       }
-      note(address->buffer->data, listed->role);
+      note(address->buffer->data, role);
       operand.as<Call>() ? visit(operand) : visit_children(operand);
     }
   }

@@ -73,6 +73,10 @@ class MapExtractor : public Rewriter {
 
 Stmt extract_tensor_maps(const Stmt& body, const VarMap<runtime::Slot>& slots,
                          std::vector<runtime::TensorMapSpec>& specs) {
+  walk(body, [](const Call& call) {
+    if (call.intrinsic != Intrinsic::tensor_map_parameter) return;
+    throw ProgramError("`{}` appears only in lowered kernels", call.intrinsic).help("pass the tensor map itself");
+  });
   return calls(body, Intrinsic::tensor_map) ? MapExtractor(slots, specs)(body) : body;
 }
 

@@ -227,6 +227,7 @@ MMA_OF = "T.ptx.mma('{0}', 'row', 'col', 'f32', '{1}', '{1}', 'f32', *[T.alloc_l
         ("T.ptx.wgmma.fence()", "sm_90", 'compile for "cuda -arch=sm_90a"'),
         ("T.cta_id_in_cluster([2])", "sm_80", "clusters, which need CUDA on sm_90"),
         ("T.decl_buffer((1,), 'uint64', S.data, peer=1)[0] = 1", "sm_80", "another block, which needs CUDA on sm_90"),
+        ("T.call_extern('void', 'f', T.ptx.tensor_map_parameter(G.data, 0))", "sm_90", "only in lowered"),
         ("T.cuda.func_call('a b', source_code='')", "sm_80", "not the name of a C function"),
     ],
 )
@@ -255,7 +256,7 @@ def test_ldg_reads_the_bytes_at_a_pointer_as_any_type(run):
 
 
 def test_func_call_pastes_its_source_once_and_runs_only_on_a_gpu(build, call):
-    source = "__device__ int add_and_halve(int* to, int k) { *to += k; return *to / 2; }"
+    source = "__device__ int64_t add_and_halve(int32_t* to, uint32_t k) { *to += k; return *to / 2; }"
 
     @T.prim_func
     def twice(A: T.Buffer((7,), "int32"), B: T.Buffer((7,), "int32")):
@@ -267,9 +268,35 @@ def test_func_call_pastes_its_source_once_and_runs_only_on_a_gpu(build, call):
     executable, a, b = build(twice, "cuda"), distinct(7), np.zeros(7, "int32")
     assert executable.source.count(source) == 1
     if td.cuda().is_simulated:
-        with pytest.raises(td.DeviceError, match=r"cannot run `cuda\.func_call`"):
+        with pytest.raises(td.DeviceError, match='cannot run "add_and_halve"'):
             call(executable, "cuda", a, b)
         return
     call(executable, "cuda", a, b)
     sums = distinct(7) + np.arange(7) + 10
     np.testing.assert_array_equal([a, b], [sums, sums // 2 - sums])
+
+
+def test_func_call_can_take_a_tensor_map(build, call):
+    source = """
+    __device__ void add_box(const void* map, uint32_t box) {
+      asm volatile("cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%0, {4}], [%1];"
+                   : : "l"(map), "r"(box) : "memory");
+    }"""
+
+    @T.prim_func
+    def add(A: T.Buffer((40,), "int32")):
+        boxes = T.ptx.tensor_map(A.data, 0, 0, False, 40, 32, 1)
+        with T.kernel():
+            S = T.alloc_shared((32,), "int32", align=128)
+            for i in range(32):
+                S[i] = i * 100
+            T.ptx.fence.proxy_async("shared")
+            T.cuda.func_call("add_box", boxes, T.cuda.cvta_generic_to_shared(S.data), source_code=source)
+            T.ptx.cp_async.bulk.commit_group()
+            T.ptx.cp_async.bulk.wait_group(0, read=False)
+
+    executable, a = build(add, "cuda"), distinct(40)
+    if td.cuda().is_simulated:
+        pytest.skip("it compiles, but only a GPU can run CUDA C")
+    call(executable, "cuda", a)
+    np.testing.assert_array_equal(a, distinct(40) + np.pad(np.arange(32) * 100, 4))

@@ -188,7 +188,7 @@ class CudaDialect final : public c::Dialect {
   Code call_source(const Call& call, const std::vector<Code>& operands) {
     const std::string& name = text_operand(call, 0);
     if (!c::is_identifier(name)) throw ProgramError("{} is not the name of a C function", operands[0]);
-    helpers_.define(text_operand(call, 1) + "\n");
+    helpers_.paste(text_operand(call, 1));
     const Code result = call_to(name, {operands.begin() + 2, operands.end()});
     return call.type.is_void() ? result : cast_to(type_name(call.type), result);
   }

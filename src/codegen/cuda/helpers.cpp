@@ -24,6 +24,17 @@ void Helpers::define(std::string definition) {
   if (std::ranges::find(definitions_, definition) == definitions_.end()) definitions_.push_back(std::move(definition));
 }
 
+// NVRTC has no <stdint.h>.
+void Helpers::paste(const std::string& source) {
+  for (const int bits : {8, 16, 32, 64}) {
+    for (const DataType whole : {int_type(bits), uint_type(bits)}) {
+      const std::string name = fmt::format("{}_t", whole);
+      if (source.find(name) != std::string::npos) define(fmt::format("using {} = {};\n", name, type(whole)));
+    }
+  }
+  define(source + "\n");
+}
+
 void Helpers::define_function(std::string_view signature, std::string_view body) {
   define(fmt::format("__device__ __forceinline__ {} {{\n  {}\n}}\n", signature, body));
 }

@@ -60,6 +60,8 @@ class Helpers {
   /// These two do nothing the second time.
   void define(std::string definition);
   void define_function(std::string_view signature, std::string_view body);
+  /// Defines a user's own CUDA C.
+  void paste(const std::string& source);
 
   /// The definitions, each after those that it uses.
   std::string text() const;
