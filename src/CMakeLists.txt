@@ -5,7 +5,7 @@ find_package(Threads REQUIRED)
 # One static library a folder. The libraries that it names are the only layers that it may use.
 function(treadle_layer folder)
   string(REPLACE "/" "_" name ${folder})
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     add_library(treadle_${name} STATIC ${sources})
     target_include_directories(treadle_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "ir/layout.h"
+#include "ir/tile_layouts.h"
 #include "values.h"
 
 namespace treadle::python {
@@ -13,6 +13,7 @@ namespace {
 
 using namespace nb::literals;
 
+using Shape = std::vector<int64_t>;
 using Rows = std::vector<std::tuple<int64_t, int64_t, bool>>;
 
 std::vector<Digit> digits_of(const Rows& rows) {
@@ -52,6 +53,12 @@ void bind_tile_layout(nb::module_& module) {
                    })
       .def("_span", &Layout::span, "size"_a)
       .def(
+          "_with_axes",
+          [](const Layout& self, const Shape& shape, const std::vector<int>& axes) {
+            return with_axes(self, shape, axes);
+          },
+          "shape"_a, "axes"_a, nb::call_guard<AtCaller>())
+      .def(
           "__eq__",
           [](const Layout& self, nb::handle other) {
             return nb::isinstance<Layout>(other) && self == nb::cast<const Layout&>(other);
@@ -59,6 +66,15 @@ void bind_tile_layout(nb::module_& module) {
           "other"_a.none())
       .def("__hash__", [](const Layout& self) { return std::hash<std::string>()(to_string(self)); })
       .def("__repr__", [](const Layout& self) { return to_string(self); });
+  module.def(
+      "mma_layout", [](const Shape& shape, nb::handle dtype) { return mma_layout(shape, to_data_type(dtype)); },
+      "shape"_a, "dtype"_a, nb::call_guard<AtCaller>());
+  module.def(
+      "accumulator_layout",
+      [](int64_t rows, int64_t columns, int64_t warp_rows, int64_t warp_columns, const std::string& group) {
+        return accumulator_layout(rows, columns, warp_rows, warp_columns, parse_thread_group(group));
+      },
+      "rows"_a, "columns"_a, "warp_rows"_a, "warp_columns"_a, "group"_a, nb::call_guard<AtCaller>());
 }
 
 }  // namespace treadle::python

@@ -18,16 +18,27 @@ namespace {
 
 runtime::Device first_gpu() { return runtime::in_use({runtime::Device::Kind::cuda}); }
 
+/// That a block may ask for. What is not listed has at least 48 KiB.
+int64_t most_shared_bytes(int capability) {
+  static const std::map<int, int64_t> kKibibytes{{70, 96},  {75, 64}, {80, 163}, {86, 99},
+                                                 {87, 163}, {89, 99}, {90, 227}};
+  const auto known = kKibibytes.find(capability);
+  return (known == kKibibytes.end() ? 48 : known->second) << 10;
+}
+
 Target resolve_cuda(Target target) {
   const std::optional<runtime::GpuProperties> device = backend_of(first_gpu()).properties(0);
   if (target.arch.empty()) {
     const int capability = device ? device->compute_capability : 80;
     target.arch = fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
   }
-  if (!device || device->compute_capability != target.compute_capability()) return target;
+  const bool is_present = device && device->compute_capability == target.compute_capability();
+  if (!target.options.contains("max_shared_memory_per_block")) {
+    target.max_shared_bytes = is_present ? device->max_shared_bytes : most_shared_bytes(target.compute_capability());
+  }
+  if (!is_present) return target;
   target.processors = device->processors;
   target.last_cache_bytes = device->last_cache_bytes;
-  if (!target.options.contains("max_shared_memory_per_block")) target.max_shared_bytes = device->max_shared_bytes;
   return target;
 }
 

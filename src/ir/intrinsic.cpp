@@ -234,7 +234,7 @@ constexpr IntrinsicInfo kTable[] = {
     since(75, Intrinsic::warp_mma_store, "mma_store", kWarpOperands),
     since(kAnyGpu, Intrinsic::tile_region, "tile.region", kRegion, kHandle, Effect::none),
     since(90, Intrinsic::tile_copy, "tile.copy_bulk", kTileCopy),
-    since(kAnyGpu, Intrinsic::tile_gemm, "tile.gemm", kTileGemm),
+    since(kAnyGpu, Intrinsic::tile_gemm, "tile.product", kTileGemm),
     since(kAnyGpu, Intrinsic::tile_gemm_wait, "gemm_wait", kPending),
     // The first operand of the next five is the name of the function. The second of this one is its CUDA C.
     {Intrinsic::call_source, "cuda.func_call", declared, kAnyCount, Effect::writes, RunsOn::gpu, kAnyCuda},

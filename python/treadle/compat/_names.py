@@ -110,6 +110,8 @@ MODULES: Mapping[str, Mapping[str, object] | ModuleType] = {
     "tvm.script.ir": _from(script.ir),
     "tvm.script.tir": script.tir,
     "tvm.script.tirx": script.tirx,
+    "tvm.script.tirx.tile": script.tirx.tile,
+    "tvm.tirx.layout": script.tirx.layout,
     "tvm.te": {**_from(te), "create_prim_func": _spellings.create_prim_func},
     "tvm.te.schedule": _from(te, "Schedule Stage create_schedule"),
     "tvm.te.tensor": _from(te, "Operation Tensor"),

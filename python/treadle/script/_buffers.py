@@ -56,7 +56,10 @@ class BufferType:
     ) -> None:
         if buffer_type not in ("", "default") or axis_separators:
             raise program_error("`buffer_type` and `axis_separators` are not supported", "give `strides`")
-        self.layout, self.peer = layout, peer
+        if layout not in (None, "default") and not isinstance(layout, _core.Layout):
+            raise program_error("`layout` must be a layout", "make one with `T.layout.TileLayout`")
+        self.layout = layout if isinstance(layout, _core.Layout) else None
+        self.peer = peer
         self.shape, self.dtype, self.data, self.strides = shape, _core.data_type(dtype), data, strides
         self.elem_offset, self.offset_factor = elem_offset, offset_factor
         self.scope, self.align, self.exclusive = scope, max(int(align), 0), exclusive
@@ -91,7 +94,7 @@ class BufferType:
             self.scope or (owner.scope() if owner else "global"),
             self.align,
             self.exclusive,
-            None,
+            self.layout,
             self.peer,
         )
         builder.storage.setdefault(buffer.data, buffer)
@@ -347,7 +350,7 @@ def access_ptr(buffer: Buffer, access_mask: object, ptr_type: object = None, off
     """A pointer to `offset` elements past the buffer's first, in memory."""
     if _is_constant(offset, 0):
         return address_of(buffer)
-    if not buffer.shape or (buffer.strides and not _is_constant(buffer.strides[-1], 1)):
+    if not buffer.shape or buffer.layout is not None or (buffer.strides and not _is_constant(buffer.strides[-1], 1)):
         buffer = decl_buffer([offset + 1], buffer.dtype, buffer.data, None, buffer.elem_offset, peer=buffer.peer)
     return ptr_to(buffer, [*(0 for _ in buffer.shape[1:]), offset])
 
@@ -390,6 +393,8 @@ def view(buffer: Buffer, *shape: Any) -> Buffer:
     if buffer.strides:
         raise program_error(f"`{buffer}` has strides, so it cannot be viewed in another shape")
     if len(shape) == 1 and isinstance(shape[0], str) and buffer.shape:
+        if buffer.layout is not None:
+            raise program_error(f"`{buffer}` has a layout, so it cannot be viewed as another type")
         old, new = _core.bytes_of(buffer.dtype), _core.bytes_of(shape[0])
         extents = [*buffer.shape[:-1], buffer.shape[-1] * old // new]
         _require_equal(extents[-1] * new, buffer.shape[-1] * old, f"a row of `{buffer}` is not whole {shape[0]}s")
@@ -398,7 +403,20 @@ def view(buffer: Buffer, *shape: Any) -> Buffer:
     known = math.prod(extent for extent in shape if extent != -1)
     extents = [count // known if extent == -1 else extent for extent in shape]
     _require_equal(math.prod(extents), count, f"`{buffer}` has {count} elements, which do not fit the shape {shape}")
-    return decl_buffer(extents, buffer.dtype, buffer.data, elem_offset=buffer.elem_offset, peer=buffer.peer)
+    return _same_storage(buffer, extents, layout=buffer.layout)
+
+
+def local(buffer: Buffer, *shape: Any) -> Buffer:
+    """The elements that this thread holds of a tile in registers, in the order of their addresses."""
+    if buffer.scope() != "local":
+        raise program_error(f"`{buffer}` is not a local buffer, so no thread has a part of its own")
+    count: Any = math.prod(buffer.shape)
+    own = buffer if buffer.layout is None else _same_storage(buffer, [buffer.layout._span(int(count))])
+    return view(own, *shape) if shape else own
+
+
+def _same_storage(buffer: Buffer, shape: object, strides: object = None, layout: object = None) -> Buffer:
+    return decl_buffer(shape, buffer.dtype, buffer.data, strides, buffer.elem_offset, layout=layout, peer=buffer.peer)
 
 
 def _require_equal(a: object, b: object, reason: str) -> None:
@@ -412,7 +430,9 @@ def permute(buffer: Buffer, *axes: int) -> Buffer:
     if sorted(axes) != list(range(len(buffer.shape))):
         raise program_error(f"{axes} is not an order of the {len(buffer.shape)} axes of `{buffer}`")
     shape, strides = ([sizes[axis] for axis in axes] for sizes in (buffer.shape, _strides_of(buffer)))
-    return decl_buffer(shape, buffer.dtype, buffer.data, strides, buffer.elem_offset, peer=buffer.peer)
+    if buffer.layout is not None:
+        return _same_storage(buffer, shape, layout=buffer.layout._with_axes([int(n) for n in buffer.shape], axes))
+    return _same_storage(buffer, shape, strides)
 
 
 def __setitem__(buffer: Buffer, indices: object, value: object) -> None:
@@ -420,5 +440,5 @@ def __setitem__(buffer: Buffer, indices: object, value: object) -> None:
         _builder.store(buffer[indices], value)
 
 
-for _method in (ptr_to, access_ptr, vload, vstore, view, permute, __setitem__):
+for _method in (ptr_to, access_ptr, vload, vstore, view, local, permute, __setitem__):
     setattr(Buffer, _method.__name__, _method)

@@ -103,6 +103,7 @@ class Builder:
         self.flows: list[Flow] = []  # the run-time loops and branches that they are in
         self.names: list[str] = []  # for whatever the running call declares
         self.has_declared = False
+        self.call_is_statement = False  # whether nothing uses the result of the running call
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -160,6 +160,7 @@ class Evaluator:
         self.cursor = cursor
         self.names_read: set[str] = set()
         self._named_call: tuple[ast.expr | None, list[str]] = (None, [])
+        self._statement: ast.expr | None = None
 
     def at(self, node: ast.expr | ast.stmt | ast.arg) -> None:
         """Places new IR, and errors, at `node`."""
@@ -191,6 +192,10 @@ class Evaluator:
         self._named_call = (node, names)
         value = self.evaluate(node)
         return value, isinstance(node, ast.Call) and self.builder.has_declared
+
+    def evaluate_statement(self, node: ast.expr) -> Any:
+        self._statement = node
+        return self.evaluate(node)
 
     def refuse(self, node: ast.expr | ast.stmt) -> Any:
         self.at(node)
@@ -323,8 +328,9 @@ class Evaluator:
         self.at(node)
         if str(getattr(callee, "__module__", "")).startswith("treadle."):
             self.builder.names, self.builder.has_declared = list(names) if node is named_call else [], False
+            self.builder.call_is_statement = node is self._statement
             result = callee(*args, **kwargs)
-            self.builder.names = []
+            self.builder.names, self.builder.call_is_statement = [], False
             return result
         if callee is bool and len(args) == 1 and isinstance(args[0], ExprLike):
             return _decided(as_condition(args[0]))

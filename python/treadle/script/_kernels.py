@@ -10,7 +10,7 @@ from treadle._core import Expr, Stmt, Var
 from treadle._sites import program_error
 from treadle._transform import simplify
 from treadle.script._builder import Frame, current, enclose_rest, take_name
-from treadle.script._control import Assert, If, LoopFrame
+from treadle.script._control import Assert, LoopFrame
 
 _AXES = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"]
 
@@ -203,11 +203,6 @@ def ids_of_kind(name: str) -> Callable[..., Any]:
         return variables[0] if len(variables) == 1 else variables
 
     return declare
-
-
-def group(guard: object = None) -> Frame:
-    """`with T.cta():` and its kin say who cooperates. They select no threads, but for their guard."""
-    return Frame() if guard is None else If(guard)
 
 
 def filter(var: Any, low: object, high: object = None) -> object:

@@ -253,7 +253,7 @@ class Parser(Assigner):
     # The rest.
 
     def _Expr(self, node: ast.Expr) -> None:
-        value = self.evaluate(node.value)
+        value = self.evaluate_statement(node.value)
         self.at(node)
         if isinstance(value, Frame):
             raise program_error("this opens a body, so it needs a `with` or a `for`")

@@ -1,12 +1,14 @@
 """`SMEMPool`, which lays buffers out in a kernel's dynamic shared memory."""
 
 import math
+from collections.abc import Sequence
 
 from treadle import _core
 from treadle._core import Buffer, Stmt, Var
 from treadle._sites import program_error
 from treadle.script import _buffers
 from treadle.script._builder import enclose_rest, take_name
+from treadle.script.layout import mma_layout
 
 
 def _constant(value: object, role: str) -> int:
@@ -45,6 +47,8 @@ class SMEMPool:
         self, shape: object, dtype: object = "float32", strides: object = None, *, align: int = 0, layout: object = None
     ) -> Buffer:
         """A buffer at the next multiple of `align` bytes, and of its element's size."""
+        if isinstance(layout, _core.Layout) and layout._swizzle[1]:  # the hardware swizzles real addresses
+            align = max(_constant(align, "an alignment"), min(_core.bytes_of(dtype) << sum(layout._swizzle), 1024))
         alignment = max(_constant(align, "an alignment"), _core.bytes_of(dtype))
         start = -(-self.offset // alignment) * alignment
         buffer = _buffers.decl_buffer(
@@ -55,6 +59,10 @@ class SMEMPool:
             raise program_error(f"`{buffer}` ends at byte {self.offset}, but the pool was committed at {self._size}")
         self._size, self._alignment = max(self._size, self.offset), max(self._alignment, align)
         return buffer
+
+    def alloc_mma(self, shape: Sequence[int], dtype: object = "float16", *, align: int = 1024) -> Buffer:
+        """Matrices for TMA and tensor cores, in `T.layout.mma_layout`."""
+        return self.alloc(shape, dtype, align=align, layout=mma_layout(shape, dtype))
 
     def move_base_to(self, offset: object) -> None:
         """Makes the next buffers start at this byte, so that they can reuse the memory of earlier ones."""

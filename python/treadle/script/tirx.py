@@ -3,7 +3,7 @@
 from contextlib import suppress as _suppress
 from typing import Any as _Any
 
-from treadle import _core
+from treadle import _core, _operators
 from treadle._operators import *  # noqa: F403
 from treadle.script import (
     _blocks,
@@ -13,12 +13,16 @@ from treadle.script import (
     _cuda,
     _entry,
     _expressions,
+    _groups,
     _intrinsics,
     _kernels,
     _pool,
     _ptx_literal,
     _reductions,
     _tensor_maps,
+    _tile_sums,
+    layout,
+    tile,
 )
 
 # Functions and macros.
@@ -101,7 +105,7 @@ init = _blocks.init
 # Threads.
 kernel = _kernels.KernelFrame
 device_entry = _kernels.device_entry
-cluster = cta = warpgroup = warp = thread = _kernels.group
+cluster, cta, warpgroup, wg, warp, thread = tile.cluster, tile.cta, tile.warpgroup, tile.wg, tile.warp, tile.thread
 cluster_id = _kernels.ids_of_kind("cluster_id")
 cta_id_in_cluster = _kernels.ids_of_kind("cta_id_in_cluster")
 cta_id = _kernels.ids_of_kind("cta_id")
@@ -127,6 +131,21 @@ env_thread = _kernels.env_thread
 iter_var = _kernels.iter_var
 launch_thread = _kernels.launch_thread
 attr = _kernels.attr
+
+# Tiles.
+TileLayout, SwizzleLayout, ComposeLayout = layout.TileLayout, layout.SwizzleLayout, layout.ComposeLayout
+S, R = layout.S, layout.R
+alloc_accumulator = _tile_sums.alloc_accumulator
+alloc_like = _tile_sums.alloc_like
+spread = _groups.spread
+copy, copy_async, permute_layout = tile.copy, tile.copy_async, tile.permute_layout
+fill, memset, zero = tile.fill, tile.memset, tile.zero
+reciprocal, silu = tile.reciprocal, tile.silu
+sub, mul, fdiv, maximum, minimum = tile.sub, tile.mul, tile.fdiv, tile.maximum, tile.minimum
+sum = tile.sum
+gemm, gemm_wait = tile.gemm, _tile_sums.gemm_wait
+for _name, _count in {"add": 2, "cast": 2, "exp": 1, "exp2": 1, "fma": 3, "log2": 1, "max": 99, "min": 99, "sqrt": 1}.items():
+    globals()[_name] = tile._also_for_values(_name, getattr(_operators, _name), _count)
 
 # Calls and hints.
 printf = _cuda.printf

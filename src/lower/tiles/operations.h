@@ -1,0 +1,18 @@
+// Each tile operation, as the code that one thread runs.
+
+#pragma once
+
+#include "lower/tiles/context.h"
+
+namespace treadle::tiles {
+
+/// `nest` starts with a `spread` loop.
+Stmt lower_spread(const For& nest, Context& context);
+
+/// Of a call of `tile_copy`.
+Stmt lower_bulk_copy(const Call& call, Context& context);
+
+/// Of a call of `tile_gemm`. `needs_proxy_fence` is for operands that ordinary stores have written.
+Stmt lower_product(const Call& call, bool needs_proxy_fence, Context& context);
+
+}  // namespace treadle::tiles
