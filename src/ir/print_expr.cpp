@@ -41,8 +41,9 @@ Precedence above(Precedence precedence) { return static_cast<Precedence>(static_
 
 bool survives_folding(const Expr& expr) { return refold(expr).same_as(expr); }
 
-/// Whether Python would compute the operator itself, or the parser refuse its constant.
+/// Whether Python would compute the operator itself or skip an effect, or the parser refuse its constant.
 bool needs_constructor(const Binary& node) {
+  if (node.op >= BinaryOp::logical_and && node.b.effect() == Effect::writes) return true;
   const auto* right = unbroadcast(node.b).as<IntImm>();
   if (!right) return false;
   return node.a.as<IntImm>() || (is_division(node.op) && right->value == 0) ||

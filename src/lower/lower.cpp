@@ -29,7 +29,7 @@ Function untangle(const Function& function, const Target& /*target*/) {
 
 constexpr Step kLowering[] = {
     {"mark_pipelines", mark_pipelines},    // while a loop has the statements that its annotations count
-    {"lower_tiles", lower_tiles},  // while the conditions that choose its threads are whole
+    {"lower_tiles", lower_tiles},          // while the conditions that choose its threads are whole
     {"isolate_effects", isolate_effects},  // no later pass minds how often an operand is evaluated
     {"apply_layouts", apply_layouts},
     {"resolve_matches", resolve_matches},

@@ -77,12 +77,14 @@ class TileLowerer : public Rewriter {
     const Stmt result = match(
         stmt,
         [&](const For& loop) {
- if (loop.kind == LoopKind::spread) return lower_spread(loop, context_);
- context_.guards.push_back(lt(loop.var, loop.extent));
- return rewrite_children(stmt); },
- [&](const While& loop) {
- context_.guards.push_back(loop.condition);
- return rewrite_children(stmt); },
+          if (loop.kind == LoopKind::spread) return lower_spread(loop, context_);
+          context_.guards.push_back(lt(loop.var, loop.extent));
+          return rewrite_children(stmt);
+        },
+        [&](const While& loop) {
+          context_.guards.push_back(loop.condition);
+          return rewrite_children(stmt);
+        },
         [&](const Evaluate& evaluate) {
           return evaluate.value.as<Call>() ? lower_call(*evaluate.value.as<Call>(), stmt) : stmt;
         },
