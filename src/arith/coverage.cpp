@@ -139,18 +139,32 @@ Wide greatest_under(const Expr& guard, Expr position, Analyzer& analyzer) {
   for (const Expr& part : conjuncts(guard)) {
     const auto* test = part.as<Binary>();
     if (!test || test->op != BinaryOp::lt || !as_int(test->b) || !test->a.type().is_integer()) continue;
+    const Expr used = cast(kInt64, test->a);
+    const Expr last = cast(kInt64, test->b) - 1;
+    const auto try_adding = [&](const Expr& slack) {
+      const Expr bound = analyzer.simplify(cast(kInt64, position) + slack);
+      if (analyzer.bounds(bound).max < analyzer.bounds(position).max) position = bound;
+    };
     // The guard's slack is not negative, so adding a multiple of it gives a bound. One multiple cancels its loops.
+    // Where a fused loop was split, the slack of one of its quotients does.
     for (const Var& var : variables_in(test->a)) {
       const auto stride_in = [&](const Expr& expr) {
         const std::optional<Linear> linear = analyzer.linear_in(expr, var);
         return linear ? as_int(linear->stride).value_or(0) : 0;
       };
       const int64_t unit = stride_in(test->a);
-      const int64_t scale = unit > 0 ? stride_in(position) / unit : 0;
-      if (scale <= 0) continue;
-      const Expr slack = cast(kInt64, test->b) - 1 - cast(kInt64, test->a);
-      const Expr bound = analyzer.simplify(cast(kInt64, position) + slack * scale);
-      if (analyzer.bounds(bound).max < analyzer.bounds(position).max) position = bound;
+      const int64_t stride = stride_in(position);
+      if (unit <= 0) continue;
+      std::vector<Expr> divisors;
+      if (stride >= unit) try_adding((last - used) * (stride / unit));
+      if (stride > 0 && stride < unit) divisors.push_back(int64(unit / stride));
+      walk(position, [&](const Binary& node) {
+        if (node.op == BinaryOp::floor_div && as_int(node.b) > 0 && uses(node.a, var))
+          divisors.push_back(int64(unit) * node.b);
+      });
+      for (const Expr& divisor : divisors) {
+        if (as_int(divisor) > 0) try_adding(floor_div(last, divisor) - floor_div(used, divisor));
+      }
     }
   }
   return std::min(plain, guarded_bound());

@@ -179,8 +179,8 @@ class Placer {
     Wide last = 0;
     for (const Access* access : accesses) {
       const Expr position = analyzer_.simplify(access->indices[axis] - start);
-      const auto guarded = analyzer_.assume(access->guard ? access->guard : boolean(true));
-      last = std::max(last, std::min(widest, analyzer_.bounds(position).max));
+      last = std::max(
+          last, std::min(widest, greatest_under(access->guard ? access->guard : boolean(true), position, analyzer_)));
     }
     if (last + 1 >= as_int(size).value_or(kLargestUsefulBound)) return whole;
     return {start, constant(size.type(), static_cast<int64_t>(last + 1))};

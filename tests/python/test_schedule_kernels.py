@@ -5,6 +5,7 @@ import pytest
 from scheduling import any_matmul, check_matmul, matmul, refused, values
 
 import treadle as td
+from treadle import te
 from treadle.script import tirx as T
 
 
@@ -229,3 +230,23 @@ def test_a_block_that_uses_a_loop_directly_is_not_recomputed_for_another_iterati
     sch = td.Schedule(main)
     refused(sch, "it uses `i`", sch.compute_inline, "X")
     refused(sch, "it uses `i`", sch.compute_at, "X", sch.get_loops("B")[1])
+
+
+@pytest.mark.parametrize(("rows", "columns", "lanes"), [(4, 4, 2), (4, 8, 4), (6, 16, 8), (16, 6, 2)])
+def test_threads_may_fetch_a_tile_that_is_no_multiple_of_their_vectors(run, rows, columns, lanes):
+    A = te.placeholder((2 * rows, 2 * columns), "int32", "A")
+    sch = td.Schedule(te.create_prim_func([A, te.compute(A.shape, lambda i, j: A[i, j] + 1, "B")]))
+    i, j = sch.get_loops("B")
+    (block, i), (step, j) = sch.split(i, [None, rows]), sch.split(j, [None, columns])
+    sch.reorder(block, step, i, j)
+    sch.bind(block, "blockIdx.x")
+    tile = sch.cache_read("B", 0, "shared")
+    sch.compute_at(tile, step)
+    _, thread, lane = sch.split(sch.fuse(*sch.get_loops(tile)[2:]), [None, 32, lanes])
+    sch.bind(thread, "threadIdx.x")
+    sch.vectorize(lane)
+    sch.bind(j, "threadIdx.x")
+    a = np.arange(-50, 4 * rows * columns - 50, dtype="int32").reshape(2 * rows, 2 * columns)
+    b = np.zeros_like(a)
+    assert f"A_shared[{rows * columns}];" in run(sch, "cuda", a, b).source
+    np.testing.assert_array_equal(b, a + 1)
