@@ -172,8 +172,11 @@ class BarrierPlanner {
 
   Summary summarize(const If& branch, const Stmt& /*stmt*/) {
     const auto under = [&](const Expr& fact, const Stmt& side) {
-      const auto assumed = analyzer_.assume(fact);
-      return summarize(side);
+      const Expr outer = place_.guard;
+      if (fact.effect() == Effect::none) place_.guard = both(outer, fact);
+      Summary summary = summarize(side);
+      place_.guard = outer;
+      return summary;
     };
     Summary summary = after(branch.condition, under(branch.condition, branch.then));
     const Summary otherwise = after(branch.condition, under(negation(branch.condition), branch.otherwise));
@@ -188,9 +191,9 @@ class BarrierPlanner {
     For loop = original;
     const bool is_threads = loop.is_launched() && axes_.contains(loop.axis);
     if (is_threads) threads_.push_back(stmt);
-    if (!loop.is_launched()) counters_[loop.var] = loop.extent;
+    if (!loop.is_launched()) place_.counters[loop.var] = loop.extent;
     Summary summary = after(loop.extent, summarize(loop.body));
-    counters_.erase(loop.var);
+    place_.counters.erase(loop.var);
     if (is_threads) threads_.pop_back();
     if (!loop.is_launched() && !is_constant(loop.extent, 1)) repeat(summary, loop.extent, loop.body, loop.var);
     forget_rotations(summary.head, loop.var);
@@ -322,7 +325,7 @@ class BarrierPlanner {
     std::map<ThreadAxis, const For*> loops;
     for (const Stmt& loop : threads_) loops[loop.as<For>()->axis] = loop.as<For>();
     Touch access{buffer, index, analyzer_.bounds(index), writes, statement};
-    if (is_shared(buffer->scope)) access.rotation = rotation_of(buffer, index, counters_, analyzer_);
+    if (is_shared(buffer->scope)) access.rotation = rotation_of(buffer, index, place_, analyzer_);
     if (loops.size() == axes_.size()) {
       access.nest = threads_.front().address();
       access.owner = owner_of(index, loops);
@@ -350,7 +353,7 @@ class BarrierPlanner {
   std::map<const void*, Access> stores_;
   std::set<ThreadAxis> axes_;  // those with more than one thread
   std::vector<Stmt> threads_;  // the thread loops around the current statement, outermost first
-  VarMap<Expr> counters_;      // of the other loops around it, with their extents
+  Surroundings place_;         // of the current statement
   Touches started_;            // by the asynchronous copies so far
   Touches awaited_;            // by all of them
 };

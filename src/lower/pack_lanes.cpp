@@ -154,7 +154,10 @@ class LanePacker : public Hoister {
     if (scalar.effect() == Effect::none) return rewrite_apart(scalar);
     const auto* load = scalar.as<Load>();
     const auto name = [&] {
-      return Lanes{hoist(load ? load->buffer->name + "_value" : "value", rewrite_apart(scalar))};
+      const Expr value = rewrite_apart(scalar);
+      const Var var = hoist(load ? load->buffer->name + "_value" : "value", value);
+      analyzer_.bind_value(var, value);  // a row that is looked up may still be aligned
+      return Lanes{var};
     };
     // The key stands for the scalar's name, where the scalar itself is the key of its rewritten form.
     return once(Shuffle{{scalar}, {0}}, false, name).front();

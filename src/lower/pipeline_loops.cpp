@@ -12,6 +12,7 @@
 // Needs: marked statements, buffers in their places, and an intrinsic's operands still as matches.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "ir/code_size.h"
@@ -29,7 +30,7 @@ namespace {
 
 constexpr const char* kUsesAsyncCopy = "use_async_copy";
 
-/// Each copy of a buffer starts at a multiple of so many bytes, which suits vectors and tensor cores.
+/// Each copy of a buffer that is as large starts at a multiple of so many bytes, which suits vectors and tensor cores.
 constexpr int kCopyAlignment = 32;
 constexpr int kMostUnrolledSteps = 8;
 constexpr int64_t kLargestPipeline = 64 * kLargeCodeSize;
@@ -40,7 +41,9 @@ bool belongs_to_warp(Scope scope) { return scope == Scope::warp || is_wmma(scope
 Buffer with_copies(const Buffer& buffer, int copies) {
   const SiteScope here(buffer.site());
   BufferInfo info = *buffer;
-  const int alignment = std::max(info.alignment, kCopyAlignment);
+  const int64_t bytes =
+      std::clamp<int64_t>(as_int(span_of(buffer) * info.type.bytes()).value_or(kCopyAlignment), 1, kCopyAlignment);
+  const int alignment = std::max(info.alignment, static_cast<int>(std::bit_floor<uint64_t>(bytes)));
   const int64_t unit = belongs_to_warp(info.scope) ? 1 : alignment / std::gcd(alignment, info.type.bytes());
   const Expr size = tiles_of(span_of(buffer), unit) * unit;
   if (!info.strides.empty() || !identical(size, span_of(buffer))) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arith/analyzer.h"
+#include "ir/operators.h"
 
 namespace treadle {
 
@@ -16,8 +17,13 @@ struct Rotation {
   void advance(const Var& var);
 };
 
-/// Of an access to a flat buffer, whose first axis was for the copies. `counters` has the extents of the loops that may
-/// choose one.
-Rotation rotation_of(const Buffer& buffer, const Expr& index, const VarMap<Expr>& counters, Analyzer& analyzer);
+/// What is around an access.
+struct Surroundings {
+  VarMap<Expr> counters;  ///< of the loops that may choose a copy, with their extents
+  Expr guard = boolean(true);
+};
+
+/// Of an access to a flat buffer, whose first axis was for the copies.
+Rotation rotation_of(const Buffer& buffer, const Expr& index, const Surroundings& place, Analyzer& analyzer);
 
 }  // namespace treadle
