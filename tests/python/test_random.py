@@ -4,10 +4,21 @@ import itertools
 import os
 from random import Random
 
+import numpy as np
 from hypothesis import HealthCheck, Phase, given, note, reject, seed, settings
 from hypothesis import strategies as st
-from random_programs import SMALL_EXTENTS, Case, InexactError, Session, Tally, random_program, schedule_randomly
+from random_programs import (
+    SMALL_EXTENTS,
+    Case,
+    InexactError,
+    RandomPipeline,
+    Session,
+    Tally,
+    random_program,
+    schedule_randomly,
+)
 
+import treadle as td
 from treadle.schedule._steps import STEPS
 
 SEED = int(os.environ.get("TREADLE_FUZZ_SEED", "0"))
@@ -86,3 +97,26 @@ def test_each_random_step_is_refused_or_keeps_the_results(call):
     assert tally.share_accepted >= 0.5
     assert [name for name in PRIMITIVES if tally.accepted[name] < SCHEDULES / 100] == []
     assert tally.outcomes["right on llvm"] + tally.outcomes["right on cuda"] >= 0.9 * SCHEDULES
+
+
+def test_each_random_pipeline_is_refused_or_keeps_the_results_of_its_steps(call):
+    outcomes = Tally().outcomes
+    for number in range(SEED * 10**6, SEED * 10**6 + SCHEDULES // 2):
+        pipeline = RandomPipeline(Random(f"pipeline {number}"))
+        target = TARGETS_OF_A_PROGRAM[number % len(TARGETS_OF_A_PROGRAM)]
+        try:
+            executable = td.compile(td.script.from_source(pipeline.script(target)), target, use_async_copy=True)
+            for steps in [0, 1, 2, 3, 4, 9] if pipeline.loop.extent == "n" else [0]:
+                arrays = pipeline.arguments()
+                call(executable, target, *arrays, steps)
+                np.testing.assert_array_equal(np.vstack(arrays), np.vstack(pipeline.evaluate(steps)), f"n = {steps}")
+        except Exception as error:
+            if not isinstance(error, td.ProgramError) or "cannot pipeline loop" not in str(error):
+                print(pipeline.script(target))
+                raise
+            outcomes["refused"] += 1
+        else:
+            outcomes["right with cp.async" if "cp.async.ca" in executable.source else "right"] += 1
+
+    print(f"seed {SEED}: {outcomes}")
+    assert min(outcomes[name] for name in ["refused", "right", "right with cp.async"]) >= outcomes.total() / 10

@@ -135,6 +135,23 @@ def test_a_sequence_follows_the_contexts_level_and_leaves_its_input_alone():
             assert list(passes(mod)) == names
 
 
+@pytest.mark.parametrize("config", [{}, {"tir.use_async_copy": 1}, {"tirx.use_async_copy": True}])
+def test_the_context_says_whether_copies_are_asynchronous(config):
+    annotations = {"software_pipeline_stage": [0, 1], "software_pipeline_order": [0, 1]}
+
+    @T.prim_func
+    def copy(A: T.Buffer((5, 8), "float32"), B: T.Buffer((5, 8), "float32")):
+        for t in T.thread_binding(8, "threadIdx.x"):
+            for k in T.serial(5, annotations=annotations | {"software_pipeline_async_stages": [0]}):
+                S = T.alloc_buffer((8,), "float32", scope="shared")
+                S[t] = A[k, t]
+                B[k, t] = S[t]
+
+    with tvm.transform.PassContext(config=config):
+        source = tvm.build(copy, target="cuda -arch=sm_80").imported_modules[0].get_source()
+    assert ("cp.async" in source) == bool(config)
+
+
 def test_the_context_checks_its_options():
     with tvm.transform.PassContext(config={"tir.use_async_copy": 1}):
         assert tvm.transform.PassContext.current().config["tirx.use_async_copy"] == 1

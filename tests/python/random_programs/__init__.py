@@ -8,6 +8,7 @@ from .case import Case
 from .evaluate import InexactError
 from .generate import SMALL_EXTENTS, random_program
 from .intrinsics import intrinsic
+from .pipelines import RandomPipeline
 from .schedules import schedule_randomly
 from .session import Session, Tally
 
@@ -15,6 +16,7 @@ __all__ = [
     "SMALL_EXTENTS",
     "Case",
     "InexactError",
+    "RandomPipeline",
     "Session",
     "Tally",
     "intrinsic",

@@ -13,6 +13,7 @@ from .write import script
 # What can be told only of a whole schedule, since loops are bound one at a time, or only at the call.
 LATE_REFUSALS = [
     "copies of a statement",
+    "cannot pipeline loop",
     "that another index of",
     "does not last from one kernel to the next",
     "but only some of them get here",
@@ -36,7 +37,7 @@ class Case:
 
     def check(self, module, target):
         arrays = {name: array.copy() for name, array in self.before.items()}
-        self.call(td.compile(module, target=target), target, *arrays.values(), *self.scalars)
+        self.call(td.compile(module, target=target, use_async_copy=True), target, *arrays.values(), *self.scalars)
         for name, array in arrays.items():
             np.testing.assert_array_equal(array, self.expected[name], err_msg=f"in {name}", strict=True)
 
@@ -47,7 +48,7 @@ class Case:
         try:
             self.check(sch.mod, target)
         except (td.ProgramError, td.DeviceError) as error:
-            allowed = LATE_REFUSALS[:1] if target == "llvm" else LATE_REFUSALS
+            allowed = LATE_REFUSALS[:2] if target == "llvm" else LATE_REFUSALS
             if reason := next((reason for reason in allowed if reason in str(error)), None):
                 return f"refused late on {target}: ... {reason} ..."
             raise

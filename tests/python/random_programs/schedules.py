@@ -1,6 +1,7 @@
 """Draws schedule steps. Each method takes one primitive where it has a chance, or does nothing."""
 
 from .generate import shuffled
+from .pipelines import random_annotations
 from .survey import Survey, constant
 
 # How often each is tried. Those that seldom have a chance, or that make work for the others, weigh more.
@@ -26,6 +27,8 @@ def schedule_randomly(random, session, target):
         scheduler.move(random.choice(MOVES))
     if scheduler.on_gpu:
         scheduler.bind_the_rest()
+    for _ in range(random.choice([0, 0, 1, 2])):  # last, since the annotations count a loop's statements
+        scheduler.move("pipeline")
 
 
 class _NoChanceError(Exception):
@@ -144,6 +147,15 @@ class _Scheduler(Survey):
         steps = [f"{block!r}, 'note'" for block in blocks if self.engine.get(block).attributes]
         loops = [loop for block in blocks for loop in self.loops(block) if loop.stmt.unroll_steps]
         self.attempt(f"unannotate({self.pick(steps + [f'{loop}, {UNROLL!r}' for loop in loops])})")
+
+    def pipeline(self):
+        if not self.random.randrange(4):
+            self.attempt(f"annotate({self.block(self.writes_a_temporary)!r}, 'double_buffer_scope', 0)")
+            return
+        loops = [loop for block in self.blocks() for loop in self.loops(block) if loop.can_be_pipelined]
+        loop = self.pick([loop for loop in loops if not self.is_in_pipeline(loop)], lambda loop: loop.statements > 1)
+        for key, value in random_annotations(self.random, loop.statements).items():
+            self.attempt(f"annotate({loop}, {key!r}, {value})")
 
     def _move_into(self, primitive, neighbours, block):
         own = {loop.stmt.var for loop in self.loops(block)}

@@ -1,5 +1,6 @@
 """Questions about a schedule, by which steps are chosen. None is recorded in its trace."""
 
+import itertools
 from dataclasses import dataclass
 
 import treadle as td
@@ -22,6 +23,25 @@ class Loop:
     @property
     def is_plain(self):
         return self.stmt.loop_kind == "serial" and not self.stmt.attributes and not self.stmt.unroll_steps
+
+    @property
+    def can_be_pipelined(self):
+        """Whether it is plain, and holds only loops and blocks of one store."""
+        members = _members(self.stmt.body)
+        return self.is_plain and all(m.kind == "For" or (m.kind == "Block" and m.body.kind == "Store") for m in members)
+
+    @property
+    def statements(self):
+        """As pipeline annotations count them."""
+        return sum(3 if _is_pipelined(member) else 1 for member in _members(self.stmt.body))
+
+
+def _members(stmt):
+    return stmt.body if stmt.kind == "Seq" else [stmt]
+
+
+def _is_pipelined(stmt):
+    return stmt.kind == "For" and "software_pipeline_stage" in stmt.attributes
 
 
 def constant(expr):
@@ -93,6 +113,10 @@ class Survey:
     def axes_around(self, block):
         """The thread axes that are bound outside it."""
         return [stmt.axis for stmt in self.engine.path(block) if stmt.kind == "For" and stmt.loop_kind == "thread"]
+
+    def is_in_pipeline(self, loop):
+        outer = itertools.takewhile(lambda stmt: not stmt.same_as(loop.stmt), self.engine.path(loop.block))
+        return any(map(_is_pipelined, outer))
 
     def stored_value(self, block):
         """None unless the block is one store."""
