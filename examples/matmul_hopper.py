@@ -103,7 +103,7 @@ if __name__ == "__main__":
     M, N, K = 300, 264, 200
     random = np.random.default_rng(0)
     a, b = (random.integers(-3, 4, shape).astype(ml_dtypes.bfloat16) for shape in ((M, K), (K, N)))
-    c = td.empty((M, N), "bfloat16", td.cuda())
+    c = td.tensor(np.zeros((M, N), ml_dtypes.bfloat16), td.cuda())
     td.compile(matmul(M, N, K, processors=4), "cuda -arch=sm_90a")(td.tensor(a, td.cuda()), td.tensor(b, td.cuda()), c)
     np.testing.assert_array_equal(c.numpy(), (a.astype("float32") @ b.astype("float32")).astype(ml_dtypes.bfloat16))
     print("the product matches NumPy's")

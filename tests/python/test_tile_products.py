@@ -46,7 +46,9 @@ def check_product(run, target, sizes, warps, dtype="float16", total="float32", t
 
     a, b, d = small(0, a_shape, dtype), small(1, b_shape, dtype), np.zeros((m, n), total)
     executable = run(main, target, a, b, d)
-    np.testing.assert_array_equal(d, (a.T if turned[0] else a).astype("int64") @ (b.T if turned[1] else b).astype("int64"))
+    np.testing.assert_array_equal(
+        d, (a.T if turned[0] else a).astype("int64") @ (b.T if turned[1] else b).astype("int64")
+    )
     return instructions(executable)
 
 
@@ -57,7 +59,13 @@ TURNS = [(False, False), (False, True), (True, False), (True, True)]
 @pytest.mark.parametrize("turned", TURNS)
 @pytest.mark.parametrize(
     ("sizes", "warps"),
-    [((64, 128, 128), (4, 1)), ((128, 96, 32), (4, 1)), ((64, 48, 48), (4, 1)), ((128, 24, 16), (8, 1)), ((64, 128, 16), (4, 2))],
+    [
+        ((64, 128, 128), (4, 1)),
+        ((128, 96, 32), (4, 1)),
+        ((64, 48, 48), (4, 1)),
+        ((128, 24, 16), (8, 1)),
+        ((64, 128, 16), (4, 2)),
+    ],
 )
 def test_warpgroups_multiply_by_wgmma(sizes, warps, turned, run):
     assert check_product(run, HOPPER, sizes, warps, "bfloat16", turned=turned) == {"wgmma"}
@@ -65,7 +73,8 @@ def test_warpgroups_multiply_by_wgmma(sizes, warps, turned, run):
 
 @pytest.mark.parametrize("turned", TURNS)
 @pytest.mark.parametrize(
-    ("sizes", "warps", "layout"), [((16, 8, 16), (1, 1), mma_layout), ((64, 48, 64), (2, 2), mma_layout), ((48, 32, 32), (3, 1), padded)]
+    ("sizes", "warps", "layout"),
+    [((16, 8, 16), (1, 1), mma_layout), ((64, 48, 64), (2, 2), mma_layout), ((48, 32, 32), (3, 1), padded)],
 )
 def test_warps_multiply_by_mma_and_ldmatrix(sizes, warps, layout, turned, run):
     assert check_product(run, HOPPER, sizes, warps, turned=turned, layout=layout) == {"mma.sync", "ldmatrix"}
@@ -131,7 +140,9 @@ def test_the_same_kernel_uses_mma_on_ampere(build):
     assert instructions(build(chained(), AMPERE)) == {"mma.sync", "ldmatrix"}
 
 
-@pytest.mark.parametrize(("alpha", "beta", "in_place"), [(1, 0, False), (1, 1, True), (1, -2, False), (3, 0, False), (0.5, 2, True)])
+@pytest.mark.parametrize(
+    ("alpha", "beta", "in_place"), [(1, 0, False), (1, 1, True), (1, -2, False), (3, 0, False), (0.5, 2, True)]
+)
 def test_operands_in_registers_are_scaled_and_added(alpha, beta, in_place, run):
     rows, depth = (8, 4 @ laneid), (4, 1 @ laneid)
 

@@ -175,7 +175,9 @@ def test_a_name_means_a_primitive_as_a_statement_and_a_function_as_a_value(run):
 
 @pytest.mark.parametrize("layout", [None, BY_ROWS], ids=["shared", "registers"])
 @pytest.mark.parametrize("axes", [0, -1, (0, 1)])
-@pytest.mark.parametrize(("op", "dtype", "accum"), [("sum", "int32", True), ("max", "float16", False), ("min", "int8", True)])
+@pytest.mark.parametrize(
+    ("op", "dtype", "accum"), [("sum", "int32", True), ("max", "float16", False), ("min", "int8", True)]
+)
 def test_a_reduction_matches_numpy(op, dtype, accum, axes, layout, run):
     a = distinct(16, 24, dtype=dtype) - np.array(200 * (op == "max"), dtype)
     total = getattr(a, op)(axes, keepdims=True).astype(dtype)
@@ -238,7 +240,9 @@ def test_a_tile_with_copies_updates_memory_once(run):
     def main(A: T.Buffer((8, 6), "int32"), B: T.Buffer((8, 6), "int32")):
         with T.kernel():
             T.thread_id([64])
-            tile = T.alloc_local((8, 6), "int32", layout=TileLayout(S[(8, 6) : (2 @ tx, 1)] + R[(2, 2) : (1 @ tx, 32 @ tx)]))
+            tile = T.alloc_local(
+                (8, 6), "int32", layout=TileLayout(S[(8, 6) : (2 @ tx, 1)] + R[(2, 2) : (1 @ tx, 32 @ tx)])
+            )
             T.cta.copy(tile, A)
             T.cta.add(B, B, tile)
 

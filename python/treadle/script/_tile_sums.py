@@ -71,7 +71,9 @@ def _part_like(tile: Tile, name: str, dtype: str, without: Sequence[int] = ()) -
     _builder.current().names = [name]
     buffer = alloc_like(tile.buffer, dtype, without=without)
     ranges = enumerate(zip(tile.start, tile.extents, strict=True))
-    return BufferRegion(buffer[tuple(slice(0, 1) if axis in without else slice(at, at + size) for axis, (at, size) in ranges)])
+    return BufferRegion(
+        buffer[tuple(slice(0, 1) if axis in without else slice(at, at + size) for axis, (at, size) in ranges)]
+    )
 
 
 _COMBINERS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "max": _operators.max, "min": _operators.min}
@@ -88,7 +90,9 @@ def _identity(op: str, dtype: str) -> Any:
 def reduction(op: str) -> Callable[..., None]:
     combine = _COMBINERS[op]
 
-    def reduce(dst: object, src: object, axes: int | Sequence[int] = -1, accum: bool = False, *, thread_reduce: bool = False) -> None:
+    def reduce(
+        dst: object, src: object, axes: int | Sequence[int] = -1, accum: bool = False, *, thread_reduce: bool = False
+    ) -> None:
         """With `accum`, the old `dst` counts too. `thread_reduce` also combines the lanes' own buffers."""
         result, source, dtype = Tile(dst), Tile(src), BufferRegion(dst).buffer.dtype
         reduced = _axes_of(axes, len(source.extents))
@@ -110,7 +114,9 @@ def reduction(op: str) -> Callable[..., None]:
             total = _buffers.local_variable(op, dtype)
             _builder.store(total, _identity(op, dtype))
             with grid(*(source.extents[axis] for axis in summed)) as steps:
-                at = dict(zip([*kept, *summed], (*indices, *(steps if isinstance(steps, tuple) else [steps])), strict=True))
+                at = dict(
+                    zip([*kept, *summed], (*indices, *(steps if isinstance(steps, tuple) else [steps])), strict=True)
+                )
                 _builder.store(total, combine(total, _core.cast(source[[at[axis] for axis in source.axes]], dtype)))
             whole = _cuda.warp_reduce(total, op) if thread_reduce and source.is_private else total
             _builder.store(result[indices], combine(result[indices], whole) if accum else whole)

@@ -92,12 +92,18 @@ def _reader(source: Tile, result: Tile, broadcasts: bool) -> Callable[[Sequence[
     if have_same_shape(source.shape, result.shape):
         return source.__getitem__
     axes = [axis + len(result.extents) - len(source.extents) for axis in source.axes]
-    if not (broadcasts and set(axes) <= set(result.axes) and have_same_shape(source.shape, [result.extents[axis] for axis in axes])):
+    if not (
+        broadcasts
+        and set(axes) <= set(result.axes)
+        and have_same_shape(source.shape, [result.extents[axis] for axis in axes])
+    ):
         raise program_error(f"{source} does not have the shape of {result}")
     return lambda indices: source[[indices[result.axes.index(axis)] for axis in axes]]
 
 
-def elementwise(dst: object, function: Callable[..., Any], *operands: object, is_copy: bool = False, mode: str = "plain") -> None:
+def elementwise(
+    dst: object, function: Callable[..., Any], *operands: object, is_copy: bool = False, mode: str = "plain"
+) -> None:
     """`dst = function(*operands)`, where each operand is a tile or a scalar."""
     result = Tile(dst)
     values = [Tile(each) if is_tile(each) or is_copy else read_now("value", each) for each in operands]
@@ -121,18 +127,33 @@ def copy(dst: object, src: object) -> None:
         _cuda.cta_sync()
 
 
-_VARIANTS = {"non-bulk-copy": False, "ldgsts": False, "tma": True, "tma_auto": True, "tma_explicit": True, "dsmem": True}
+_VARIANTS = {
+    "non-bulk-copy": False,
+    "ldgsts": False,
+    "tma": True,
+    "tma_auto": True,
+    "tma_explicit": True,
+    "dsmem": True,
+}
 
 
 def copy_async(
-    dst: object, src: object, *, mbar: object = None, cta_mask: object = 0, remote_cta_id: object = None, dispatch: str | None = None
+    dst: object,
+    src: object,
+    *,
+    mbar: object = None,
+    cta_mask: object = 0,
+    remote_cta_id: object = None,
+    dispatch: str | None = None,
 ) -> None:
     """Starts a copy: by TMA if it has an `mbar` or goes to global memory, and otherwise by `cp.async`."""
     if dispatch is not None and dispatch not in _VARIANTS:
         raise program_error(f'`copy_async` has no variant "{dispatch}"', f"it has {', '.join(_VARIANTS)}")
     is_bulk = mbar is not None or remote_cta_id is not None or BufferRegion(dst).buffer.scope() == "global"
     if dispatch is not None and _VARIANTS[dispatch] != is_bulk:
-        raise program_error(f'"{dispatch}" does not suit this copy', "TMA into shared memory, and only that, takes an `mbar`")
+        raise program_error(
+            f'"{dispatch}" does not suit this copy', "TMA into shared memory, and only that, takes an `mbar`"
+        )
     if not is_bulk:
         elementwise(dst, _same, src, is_copy=True, mode="asynchronous")
         return

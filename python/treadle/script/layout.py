@@ -114,7 +114,9 @@ def TileLayout(spec: _Places) -> Layout:
         raise program_error("a `TileLayout` needs an `S[extents : strides]`")
     offsets = [step for step in spec.offsets if step.size != 0]
     steps = [step for _, step in spec.digits + spec.replicas] + offsets
-    digits, replicas = ([(n, step.size, step.picks_thread) for n, step in part] for part in (spec.digits, spec.replicas))
+    digits, replicas = (
+        [(n, step.size, step.picks_thread) for n, step in part] for part in (spec.digits, spec.replicas)
+    )
     offset, first_thread = (sum(step.size for step in offsets if step.picks_thread == each) for each in (False, True))
     group = max((step.group for step in steps), key=_GROUPS.index)
     return Layout(digits, replicas, offset, first_thread, group, (0, 0, 0))
@@ -135,7 +137,10 @@ def ComposeLayout(*parts: Any, tile_layout: Layout | None = None, **swizzle: Any
     rest = [part for part in parts if not any(part is tile for tile in tiles)]
     if len(tiles) != 1 or tiles[0]._swizzle != (0, 0, 0) or not (rest or swizzle):
         raise program_error("`ComposeLayout` takes a swizzle and a `TileLayout`")
-    tile, outer = tiles[0], rest[0] if len(rest) == 1 and isinstance(rest[0], Layout) else SwizzleLayout(*rest, **swizzle)
+    tile, outer = (
+        tiles[0],
+        rest[0] if len(rest) == 1 and isinstance(rest[0], Layout) else SwizzleLayout(*rest, **swizzle),
+    )
     return Layout(tile._digits, tile._replicas, tile._offset, tile._first_thread, tile._group, outer._swizzle)
 
 

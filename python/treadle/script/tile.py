@@ -54,7 +54,7 @@ wg = warpgroup
 # What printed functions call.
 region, copy_bulk, product = _tiles.region, _tiles.copy_bulk, _tile_sums.product
 
-__all__ = [*_FUNCTIONS, "cluster", "cta", "thread", "warp", "warpgroup", "wg"]  # noqa: PLE0604
+__all__ = [*_FUNCTIONS, "cluster", "cta", "thread", "warp", "warpgroup", "wg"]
 
 
 def __getattr__(name: str) -> Callable[..., None]:

@@ -144,7 +144,17 @@ reciprocal, silu = tile.reciprocal, tile.silu
 sub, mul, fdiv, maximum, minimum = tile.sub, tile.mul, tile.fdiv, tile.maximum, tile.minimum
 sum = tile.sum
 gemm, gemm_wait = tile.gemm, _tile_sums.gemm_wait
-for _name, _count in {"add": 2, "cast": 2, "exp": 1, "exp2": 1, "fma": 3, "log2": 1, "max": 99, "min": 99, "sqrt": 1}.items():
+for _name, _count in {
+    "add": 2,
+    "cast": 2,
+    "exp": 1,
+    "exp2": 1,
+    "fma": 3,
+    "log2": 1,
+    "max": 99,
+    "min": 99,
+    "sqrt": 1,
+}.items():
     globals()[_name] = tile._also_for_values(_name, getattr(_operators, _name), _count)
 
 # Calls and hints.
