@@ -169,7 +169,8 @@ class KernelEmitter {
     builder_.CreateBr(next);
   }
 
-  /// The test is at the bottom, where LLVM's loop passes want it.
+  /// The test is at the bottom, where LLVM's loop passes want it. It is `!=`, as only then will LLVM test an address
+  /// instead, and drop the counter.
   void emit_iterations(const Stmt& stmt, Value* begin, Value* end) {
     const For& loop = *stmt.as<For>();
     const std::string name = local_name(loop.var.name());
@@ -185,7 +186,7 @@ class KernelEmitter {
 
     builder_.SetInsertPoint(next);
     Value* const following = builder_.CreateNSWAdd(counter, builder_.getInt64(1));
-    llvm::Instruction* const back = builder_.CreateCondBr(builder_.CreateICmpSLT(following, end), body, exit);
+    llvm::Instruction* const back = builder_.CreateCondBr(builder_.CreateICmpNE(following, end), body, exit);
     if (loop.kind == LoopKind::unrolled) {
       request(back, "llvm.loop.unroll.full");
     } else if (as_int(loop.extent) > kAlwaysWorthUnrolling && !uses_small_buffer(loop.body)) {
