@@ -16,6 +16,26 @@
 namespace treadle {
 namespace {
 
+/// The loops of `access` that no chain of guards and extents ties to its indices.
+VarSet unrelated_loops(const Access& access) {
+  std::vector<VarSet> ties;
+  for (const Expr& part : conjuncts(access.guard)) ties.push_back(variables_in(part));
+  for (const LoopRange& loop : access.loops) {
+    if (loop.extent) ties.emplace_back(variables_in(loop.extent)).insert(loop.var);
+  }
+  VarSet related;
+  for (const Expr& index : access.indices) related.merge(variables_in(index));
+  const auto is_related = [&](const Var& var) { return related.contains(var); };
+  for (size_t known = 0; std::exchange(known, related.size()) < related.size();) {
+    for (const VarSet& tie : ties) {
+      if (std::ranges::any_of(tie, is_related)) related.insert(tie.begin(), tie.end());
+    }
+  }
+  VarSet loops = access.loop_variables();
+  std::erase_if(loops, is_related);
+  return loops;
+}
+
 class Reindexer {
  public:
   Reindexer(const Function& function, Path path, BufferRef ref)
@@ -151,10 +171,10 @@ class Reindexer {
     return pinned_variables(access, access, variables(), flow_.analyzer()) == variables();
   }
 
-  /// An init runs even if its reduction is empty, and an input is taken to exist even if another loop is.
+  /// An init runs even if its reduction is empty, and an input is taken to exist even if an unrelated loop is.
   Access real_instances(size_t top, const Buffer& domain) {
     Access instances = instances_in(path_, top, iterators_, domain, flow_.analyzer());
-    VarSet ignored = is_write_ ? block_.init ? reduction_loops(path_) : VarSet() : instances.loop_variables();
+    VarSet ignored = is_write_ ? block_.init ? reduction_loops(path_) : VarSet() : unrelated_loops(instances);
     for (const Expr& index : instances.indices) {
       for (const Var& var : variables_in(index)) ignored.erase(var);
     }

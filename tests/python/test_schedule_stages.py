@@ -370,6 +370,34 @@ def test_reindexed_caches_follow_their_maps(k, run):
     check_matmul(run, sch, 7, 3, k)
 
 
+@T.prim_func
+def ends_by_a_guard(A: T.Buffer((8,), "float32"), B: T.Buffer((9, 2), "float32")):
+    for i, j in T.grid(9, 2):
+        with T.sblock("B"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            T.where(i + j < 8)
+            B[vi, vj] = A[vi]
+
+
+@T.prim_func
+def ends_by_an_extent(A: T.Buffer((8,), "float32"), B: T.Buffer((9, 2), "float32")):
+    for i in range(9):
+        for j in range(T.min(8 - i, 2)):
+            with T.sblock("B"):
+                vi, vj = T.axis.spatial(9, i), T.axis.spatial(2, j)
+                B[vi, vj] = A[vi]
+
+
+@pytest.mark.parametrize("function", [ends_by_a_guard, ends_by_an_extent])
+def test_reindex_stays_in_bounds_where_another_loop_ends_the_reads(function, run):
+    sch = td.Schedule(function)
+    sch.reindex("B", ("read", 0))
+    a, b = values(8), np.zeros((9, 2), "float32")
+    run(sch, "llvm", a, b)
+    i, j = np.indices(b.shape)
+    np.testing.assert_array_equal(b, np.where(i + j < 8, a[i % 8], 0))
+
+
 def test_a_map_must_keep_the_elements_apart():
     sch = td.Schedule(matmul(4, 4, 4))
     for reason, index_map in [
