@@ -12,6 +12,7 @@
 #include "arith/dependence.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "ir/substitute.h"
 #include "schedule/instances.h"
 #include "schedule/schedule.h"
 
@@ -87,6 +88,27 @@ VarSet spare_loops(const Access& instances) {
   return spare;
 }
 
+bool is_in_init(const Access& access) {
+  return std::ranges::any_of(access.path, [&](const Stmt* step) {
+    return step->as<Block>() && step->as<Block>()->init && access.is_inside(step->as<Block>()->init);
+  });
+}
+
+/// Whether `write` stores, in later iterations of the loop over `var`, only elements that it stored in the first.
+bool only_rewrites(const Access& write, const Var& var, Analyzer& analyzer) {
+  if (!write.is_certain && !is_in_init(write)) return false;
+  if (std::ranges::any_of(write.indices, [&](const Expr& index) { return !index || uses(index, var); })) return false;
+  const Expr guard = write.guard ? write.guard : boolean(true);
+  std::vector<Expr> conditions = conjuncts(guard);
+  for (const LoopRange& loop : write.loops) {
+    if (loop.extent && loop.var != var) conditions.push_back(lt(loop.var, loop.extent));
+  }
+  const auto guarded = analyzer.assume(guard);
+  return std::ranges::all_of(conditions, [&](const Expr& part) {
+    return !uses(part, var) || analyzer.can_prove(substitute(part, {{var, constant(var.type(), 0)}}));
+  });
+}
+
 /// `passed` holds `nest`, and all else that used to run before it. Where they meet, that must still come first. If
 /// `spare` loops repeat the nest, then it is only the last time that counts, but the elements that it reads must have
 /// been written each time.
@@ -115,9 +137,8 @@ void require_same_order(const Stmt& passed, const Stmt& nest, const VarSet& spar
       }
       for (size_t depth = 0; depth < common_loop_count(moved, *other); ++depth) {
         const Var& var = moved.loops[depth].var;
-        const auto moves = [&](const Expr& index) { return !index || uses(index, var); };
-        const bool is_rewritten = spare.contains(var) && !moved.is_write && std::ranges::none_of(other->indices, moves);
-        if (pinned->contains(var) || is_rewritten) continue;
+        if (pinned->contains(var)) continue;
+        if (spare.contains(var) && !moved.is_write && only_rewrites(*other, var, flow.analyzer())) continue;
         throw flow
             .refusal("it may use an element of `{}` that another iteration of `{}` {}", moved.storage, var,
                      other->is_write ? "writes" : "reads")

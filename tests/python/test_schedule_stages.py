@@ -455,6 +455,41 @@ def test_a_consumer_is_not_repeated_over_elements_that_are_yet_to_be_written():
     refused(sch, "another iteration of `i` writes", sch.reverse_compute_at, "C", sch.get_loops("B")[0])
 
 
+@pytest.mark.parametrize(
+    ("steps", "condition", "starts_at_once"),
+    [
+        (lambda k: 2, lambda A, k, j: k * 2 + j < 7, True),
+        (lambda k: 2, lambda A, k, j: k == 2, False),
+        (lambda k: 2, lambda A, k, j: A[k] > 0, False),
+        (lambda k: 4 - k, lambda A, k, j: j < 2, True),
+        (lambda k: k, lambda A, k, j: j < 2, False),
+    ],
+)
+def test_a_consumer_is_repeated_only_if_the_first_iteration_writes_its_input(steps, condition, starts_at_once, run):
+    @T.prim_func
+    def main(A: T.Buffer((4,), "float32"), C: T.Buffer((4,), "float32")):
+        B = T.sblock_alloc_buffer((4,), "float32")
+        for k in range(4):
+            for i, j in T.grid(4, steps(k)):
+                if condition(A, k, j):
+                    with T.sblock("B"):
+                        v = T.axis.spatial(4, i)
+                        B[v] = A[v] * 2
+        for i in range(4):
+            with T.sblock("C"):
+                v = T.axis.spatial(4, i)
+                C[v] = B[v * v % 4]
+
+    sch = td.Schedule(main)
+    if not starts_at_once:
+        refused(sch, "another iteration of `k` writes", sch.reverse_compute_at, "C", sch.get_loops("B")[0])
+        return
+    sch.reverse_compute_at("C", sch.get_loops("B")[0])
+    a, c = values(4), np.zeros(4, "float32")
+    run(sch, "llvm", a, c)
+    np.testing.assert_array_equal(c, a[[0, 1, 0, 1]] * 2)
+
+
 def test_a_cache_is_whole_if_only_the_range_of_a_type_bounds_what_is_read(run):
     m, n = td.te.var("m"), td.te.var("n")
     A = td.te.placeholder((m,), "int32", "A")
