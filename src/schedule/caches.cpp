@@ -124,7 +124,6 @@ BlockRef Schedule::cache_read(const BlockRef& ref, int read_index, Scope scope,
 
   Stmt body = replaced(stretch.body, inserted(site, place(std::ranges::min(readers, {}, place)), nest));
   for (const Stmt& reader : readers) body = redirected(body, reader.as<Block>()->name, source, cache);
-  require_inits_kept(path.front(), body, flow);
   commit_checked(ref.function, with_allocations(body, owner_of(path, flow), {cache}), flow.step());
   return {ref.function, name};
 }

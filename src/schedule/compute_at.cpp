@@ -114,7 +114,6 @@ void Schedule::compute_at(const BlockRef& ref, const LoopRef& loop_ref, bool pre
     const SiteScope here(loop_path.back().site());
     return replaced(path_to_loop(removed(path), loop.var), loop);
   }();
-  require_inits_kept(path.front(), after, flow);
   commit_checked(ref.function, after, flow.step());
 }
 

@@ -105,7 +105,6 @@ class Reindexer {
     const Stmt site = replaced({path_.begin() + static_cast<ptrdiff_t>(top), path_.end()}, using_cache(cached));
     const size_t place = is_write_ ? stretch.end : place_of(path_, path_[top]);
     const Stmt body = replaced(stretch.body, inserted(site, place, with_numbered_iterators(nest())));
-    require_inits_kept(path_.front(), body, flow_);
     return with_allocations(body, owner_of(path_, flow_), {cached.buffer});
   }
 

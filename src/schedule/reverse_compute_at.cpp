@@ -212,7 +212,6 @@ void Schedule::reverse_compute_at(const BlockRef& ref, const LoopRef& loop_ref, 
   require_same_order(passed, nest, spare_loops(after), flow);
 
   const Stmt body = replaced({path.begin(), path.begin() + static_cast<ptrdiff_t>(top)}, sequence(members));
-  require_inits_kept(path.front(), body, flow);
   commit_checked(ref.function, body, flow.step());
 }
 

@@ -6,6 +6,7 @@
 #include "ir/queries.h"
 #include "ir/verify.h"
 #include "schedule/concurrency.h"
+#include "schedule/instances.h"
 
 namespace treadle {
 namespace {
@@ -188,6 +189,8 @@ void Schedule::commit_checked(const std::string& function, const Stmt& body, std
   } catch (const ProgramError& error) {
     throw ScheduleError("cannot {}: afterwards, {}", step, error.reason());
   }
+  Dataflow flow(before, std::string(step));
+  require_inits_kept(before.body, body, flow);
   for_each_path(body, [&](const Path& path) {
     const auto* loop = path.back().as<For>();
     if (!loop || !is_concurrent(loop->kind)) return true;

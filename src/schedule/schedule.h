@@ -146,7 +146,7 @@ class Schedule {
 
   /// The last step of every primitive, and the only one that changes anything.
   void commit(const std::string& function, const Stmt& body);
-  /// As `commit`, for a primitive that changes accesses: it first checks that every name is still in scope, and that
+  /// As `commit`, for a primitive that changes accesses: it first checks that names stay in scope, no init is lost, and
   /// loops whose iterations run at once still may. `step` says what was tried, as in "inline block `B`".
   void commit_checked(const std::string& function, const Stmt& body, std::string_view step);
 

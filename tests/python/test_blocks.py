@@ -257,6 +257,33 @@ def test_an_empty_reduction_cannot_be_fused_with_its_elements():
         sch.fuse(*sch.get_loops("Y"))
 
 
+@pytest.mark.parametrize("steps", [0, 1])
+def test_an_empty_reduction_cannot_be_merged_with_its_reader(run, steps):
+    @T.prim_func
+    def main(A: T.Buffer((1,), "int32"), Y: T.Buffer((), "int32"), Z: T.Buffer((1,), "int32")):
+        for step in range(steps):
+            with T.sblock("Y"):
+                k = T.axis.reduce(steps, step)
+                with T.init():
+                    Y[()] = 1
+                Y[()] += A[k]
+        for element in range(steps):
+            with T.sblock("Z"):
+                i = T.axis.spatial(steps, element)
+                Z[i] = Y[()]
+
+    sch = td.Schedule(main)
+    loops = [sch.get_loops(name)[0] for name in "YZ"]
+    if steps:
+        sch.merge(*loops)
+    else:
+        with pytest.raises(td.ScheduleError, match="may have no first step"):
+            sch.merge(*loops)
+    y, z = np.full((), 100, "int32"), np.zeros(1, "int32")
+    run(sch, "llvm", np.array([-5], "int32"), y, z)
+    assert (y, z[0]) == ((-4, -4) if steps else (1, 0))
+
+
 @pytest.mark.parametrize("factors", [[None, 2], [8, None], [1, 1]])
 def test_an_empty_reduction_keeps_its_init_when_it_is_split(run, factors):
     sch = repeated_sum(0)
