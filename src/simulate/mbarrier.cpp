@@ -13,6 +13,18 @@ constexpr int64_t kLargestCount = (1 << 20) - 1;
 /// What memory holds where there is a barrier, so that a store over it is noticed.
 constexpr uint64_t kMark = 0x7265'6972'7261'626D;
 
+/// A wait passes until the phase of the other parity ends, and again once the next has.
+KernelFault uncertain_wait(const Culprit& culprit, const Mbarrier& barrier, int64_t phase) {
+  return fault(culprit, "wrong phase",
+               fmt::format("waits for {} with parity {}, and may get here before or after the end of phase {}, so it "
+                           "may pass too soon or never",
+                           barrier.name, 1 - (phase % 2), phase))
+      .note(culprit.warp.grid.code.sites[barrier.last_step], "a phase ends here")
+      .help(
+          "phase n has parity n % 2. A warp must wait for each in turn, and tell those that start the next when it "
+          "has");
+}
+
 /// One instruction, by threads of a warp that name the same barrier.
 class Use {
  public:
@@ -74,7 +86,7 @@ class Use {
           .help("if this copy is for the next phase, first wait until that one has ended");
     }
     Epoch when = barrier.now;
-    when.warp = 0;
+    when.warp = 0;  // an access is by one warp, and the end of the phase covers them all
     move(when);
     barrier.phase.copied_bytes += bytes;
     barrier.gathered.take_from(warp_, group_.lanes);
@@ -86,20 +98,27 @@ class Use {
     return barrier.phases_ended % 2 != parity;
   }
 
+  /// Returns whether the threads go on at once.
+  bool wait(Mbarrier& barrier, int64_t parity) const {
+    const bool passes = has_ended(barrier, parity);
+    if (const int ago = passes ? 2 : 1; !knows_of_phase(barrier, ago, known_to_any(warp_, group_.lanes))) {
+      throw uncertain_wait(culprit_, barrier, barrier.phases_ended - ago);
+    }
+    if (passes) {
+      pass(barrier);
+    } else {
+      barrier.waiters.push_back(warp_.suspend(group_));
+    }
+    return passes;
+  }
+
+ private:
   /// The wait ends, for the last phase.
   void pass(Mbarrier& barrier) const {
-    if (!knows_of_phase(barrier, 2, known_to_any(warp_, group_.lanes))) {
-      throw fault(
-          culprit_, "wrong phase",
-          fmt::format("waits for phase {} of {}, but may get here before phase {} has ended, and then passes at once",
-                      barrier.phases_ended - 1, barrier.name, barrier.phases_ended - 2))
-          .help("a wait knows only the parity, so wait for every phase in turn");
-    }
     barrier.published.give_to(warp_, group_.lanes);
     barrier.sightings.try_emplace(warp_.number, Access{warp_.epoch(kAllLanes), AccessKind::atomic, group_.position});
   }
 
- private:
   void require_range(std::string_view name, int64_t value, int64_t least, int64_t most) const {
     if (value >= least && value <= most) return;
     throw fault(culprit_, "invalid operand",
@@ -153,9 +172,11 @@ class Use {
     const Mbarrier::Phase& phase = barrier.phase;
     if (phase.arrivals < barrier.count || phase.copied_bytes < phase.expected_bytes) return;
     if (phase.copied_bytes > phase.expected_bytes) throw too_many_bytes(barrier, phase, phase.copied_bytes);
+    barrier.last_step = group_.position;
     // The lanes of a warp wait together, so any one of them speaks for all.
     for (const auto& [warp, wait] : std::exchange(barrier.sightings, {})) {
-      if (barrier.gathered.clock().behind(wait.when) == kAllLanes) throw missed_phase(barrier, wait);
+      if (barrier.gathered.clock().behind(wait.when) != kAllLanes) continue;
+      throw uncertain_wait({spot_.memory.owner->warps[warp], 0, wait.position}, barrier, barrier.phases_ended);
     }
     barrier.gathered.add(barrier.now);
     barrier.published = barrier.gathered;
@@ -166,18 +187,6 @@ class Use {
       Use(*waiter.warp, waiter.group, spot_).pass(barrier);
       waiter.wake();
     }
-  }
-
-  KernelFault missed_phase(const Mbarrier& barrier, const Access& wait) const {
-    const Culprit waiter{spot_.memory.owner->warps[wait.when.warp], 0, wait.position};
-    const int64_t phase = barrier.phases_ended;
-    return fault(waiter, "wrong phase",
-                 fmt::format("waits for {} with parity {}, which passes only until phase {} ends, and nothing keeps "
-                             "that from ending first",
-                             barrier.name, 1 - (phase % 2), phase))
-        .note(warp_.grid.code.sites[group_.position], "{} ends it here", thread_text(warp_, group_.lanes))
-        .help("phase {} has parity {}; and each warp that waits must tell those that start the next phase", phase,
-              phase % 2);
   }
 
   Warp& warp_;
@@ -196,13 +205,7 @@ bool use_barrier(Warp& warp, const op::UseMbarrier& step, Group group, const Spo
   }
   Mbarrier& barrier = use.open();
   switch (step.intrinsic) {
-    case Intrinsic::mbarrier_wait:
-      if (!use.has_ended(barrier, value)) {
-        barrier.waiters.push_back(warp.suspend(group));
-        return false;
-      }
-      use.pass(barrier);
-      return true;
+    case Intrinsic::mbarrier_wait: return use.wait(barrier, value);
     case Intrinsic::mbarrier_test: {
       const bool has_ended = use.has_ended(barrier, value);
       if (has_ended) barrier.published.give_to(warp, group.lanes);

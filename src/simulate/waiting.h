@@ -62,6 +62,7 @@ struct Mbarrier {
   int64_t phases_ended = 0;
   Phase phase;
   Phase last_phase;
+  Position last_step = 0;  ///< the arrival or the copy that ended it
 
   Knowledge gathered;
   Knowledge published;  ///< by the last phase

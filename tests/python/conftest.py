@@ -19,6 +19,18 @@ def target(request):
     return request.param
 
 
+@pytest.fixture
+def simulated():
+    """For a faulty kernel, which could hang a real GPU."""
+    with td.simulate("cuda"):
+        yield
+
+
+@pytest.fixture(params=["faulty", "repaired"])
+def repaired(request):
+    return request.param == "repaired"
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _every_compiled_program_prints_and_parses_back():
     compile_program = td.compile

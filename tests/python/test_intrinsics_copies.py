@@ -5,23 +5,12 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from hardware import distinct, swizzled
+from hardware import descriptor, distinct, new_barrier, swizzled
 
 from treadle.script import tirx as T
 
 intrinsics = pytest.mark.intrinsics
 tma = T.ptx.cp_async.bulk
-
-
-@T.inline
-def new_barrier(t, arrivals=1):
-    bar = T.alloc_shared((1,), "uint64")
-    if t == 0:
-        T.ptx.mbarrier.init(bar.data, arrivals)
-        T.ptx.fence.mbarrier_init()
-        T.ptx.fence.proxy_async()
-    T.cuda.cta_sync()
-    return bar.ptr_to([0])
 
 
 @intrinsics(*(f"cuda.copy_{bits}b" for bits in (8, 16, 32, 64, 128)))
@@ -157,16 +146,6 @@ def test_a_bulk_copy_goes_to_another_block_and_counts_on_its_mbarrier(run):
 
 
 # Boxes of tensors. Shapes are written as NumPy's, outermost first; a tensor map takes them the other way round.
-
-
-def descriptor(A, box, *, steps=None, swizzle=0, fills_nan=False):
-    size = np.dtype(A.dtype).itemsize
-    strides = [size * math.prod(A.shape[axis:]) for axis in range(len(A.shape) - 1, 0, -1)]
-    sizes = [*A.shape[::-1], *strides, *box[::-1], *(steps or [1] * len(box))[::-1]]
-    enums = [0, [0, 32, 64, 128].index(swizzle), 2, int(fills_nan)]
-    result = T.tvm_stack_alloca("tensormap", 1)
-    T.call_packed("runtime.cuTensorMapEncodeTiled", result, A.dtype, len(box), A.data, *sizes, *enums)
-    return result
 
 
 def box_loader(a, box, corner, count, hint="", **options):

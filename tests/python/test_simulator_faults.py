@@ -1,11 +1,8 @@
 """Each kind of fault, in a kernel that has it and in a repaired twin that has not."""
 
-import re
-from contextlib import contextmanager
-from pathlib import Path
-
 import numpy as np
 import pytest
+from twins import fault_unless, lines_of
 
 import treadle as td
 from treadle import _core, dlight, te
@@ -13,34 +10,8 @@ from treadle.script import tirx as T
 
 ALL = 0xFFFFFFFF
 
-
-@pytest.fixture(autouse=True)
-def simulated():
-    with td.simulate("cuda"):
-        yield
-
-
-@pytest.fixture(params=["faulty", "repaired"])
-def repaired(request):
-    return request.param == "repaired"
-
-
-@contextmanager
-def fault_unless(repaired, pattern):
-    """The rest of the `with` checks the repaired twin's result."""
-    if repaired:
-        yield
-        return
-    with pytest.raises(td.KernelFault) as caught:
-        yield
-    assert re.search(pattern, str(caught.value), re.DOTALL), caught.value
-
-
-def line_of(marker):
-    """The pattern for the line of this file that ends in the comment `marker`."""
-    lines = Path(__file__).read_text().splitlines()
-    (number,) = (number for number, line in enumerate(lines, 1) if line.endswith(f"# {marker}"))
-    return rf"test_simulator_faults.py:{number}:\d+: "
+pytestmark = pytest.mark.usefixtures("simulated")
+line_of = lines_of(__file__)
 
 
 def numbers(*shape, dtype="int32"):
