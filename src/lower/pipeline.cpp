@@ -139,6 +139,31 @@ void check_annotations(const For& loop, const std::vector<Site>& sites) {
   }
 }
 
+std::optional<Stmt> marked(const For& original) {
+  if (original.attributes.contains(kNumber)) throw ProgramError("the annotation `{}` is the compiler's own", kNumber);
+  if (!has_pipeline_annotations(original)) return std::nullopt;
+  For loop = original;
+  std::vector<Site> sites;
+  loop.body = numbered(loop.body, true, sites);
+  check_annotations(original, sites);
+  return loop;
+}
+
+/// Names the output that is to be a double buffer, since passes change the list that its index is into.
+std::optional<Stmt> marked(const Block& original) {
+  if (!original.attributes.contains(kDoubleBuffer)) return std::nullopt;
+  Block block = original;
+  Attribute& output = block.attributes[kDoubleBuffer];
+  const std::vector<Region> writes = writes_of(block);
+  const auto* index = std::get_if<int64_t>(&output.value);
+  if (!index || *index < 0 || *index >= std::ssize(writes)) {
+    throw ProgramError("`{}` takes the index of an output, of which block `{}` has {}", kDoubleBuffer, block.name,
+                       writes.size());
+  }
+  output = {writes[*index].buffer->name};
+  return block;
+}
+
 /// Takes a loop's body apart, down to the statements that `is_unit` picks and those with no such one inside.
 class Splitter {
  public:
@@ -243,15 +268,8 @@ Stmt numbered_statement(int number, const Stmt& stmt) {
 
 Function mark_pipelines(const Function& function, const Target& /*target*/) {
   Function result = function;
-  result.body = rewrite(function.body, [](const For& original) -> std::optional<Stmt> {
-    For loop = original;
-    if (loop.attributes.contains(kNumber)) throw ProgramError("the annotation `{}` is the compiler's own", kNumber);
-    if (!has_pipeline_annotations(loop)) return std::nullopt;
-    std::vector<Site> sites;
-    loop.body = numbered(loop.body, true, sites);
-    check_annotations(original, sites);
-    return loop;
-  });
+  result.body = rewrite(
+      function.body, [](const For& loop) { return marked(loop); }, [](const Block& block) { return marked(block); });
   return result;
 }
 
@@ -289,13 +307,9 @@ VarSet double_buffered_storage(const Stmt& root) {
   walk(root, [&](const Block& block) {
     const auto found = block.attributes.find(kDoubleBuffer);
     if (found == block.attributes.end()) return;
-    const std::vector<Region> writes = writes_of(block);
-    const auto* index = std::get_if<int64_t>(&found->second.value);
-    if (!index || *index < 0 || *index >= std::ssize(writes)) {
-      throw ProgramError("`{}` takes the index of an output, of which block `{}` has {}", kDoubleBuffer, block.name,
-                         writes.size());
+    for (const Region& output : writes_of(block)) {
+      if (found->second == Attribute{output.buffer->name}) doubled.insert(output.buffer->data);
     }
-    doubled.insert(writes[*index].buffer->data);
   });
   return doubled;
 }

@@ -248,6 +248,68 @@ def test_a_double_buffer_is_filled_an_iteration_ahead(run, use_async_copy):
     assert ("cp.async.ca" in executable.source) == use_async_copy
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint32", "int16"])
+def test_a_counter_may_have_any_integer_type(run, target, dtype):
+    @T.prim_func
+    def main(A: T.Buffer((4, 7), "int32"), n: getattr(T, dtype)):
+        for t in range(4):
+            for k in T.serial(n, annotations=pipelined([0, 2])):
+                X = T.alloc_local((1,), "int32")
+                X[0] = A[t, k]
+                A[t, k] = X[0] * 2
+
+    for steps in (1, 6):
+        a = numbers(4, 7)
+        run(on_threads(main, target), target, a, steps)
+        np.testing.assert_array_equal(a, numbers(4, 7) * np.where(np.arange(7) < steps, 2, 1))
+
+
+def test_a_view_of_a_rotating_buffer_rotates_with_it(run):
+    @T.prim_func
+    def main(A: T.Buffer((5, 6), "int16"), B: T.Buffer((5, 3), "int32")):
+        for t in T.thread_binding(6, "threadIdx.x"):
+            for k in T.serial(5, annotations=pipelined([0, 2], async_stages=[0])):
+                S = T.alloc_shared((6,), "int16")
+                Pairs = T.decl_buffer((3,), "int32", S.data, scope="shared")
+                S[t] = A[k, t]
+                if t < 3:
+                    B[k, t] = Pairs[t]
+
+    a, b = numbers(5, 6).astype("int16"), np.zeros((5, 3), "int32")
+    run(main, "cuda", a, b, use_async_copy=True)
+    np.testing.assert_array_equal(b, a.view("int32"))
+
+
+def test_threads_with_their_own_copies_may_have_their_own_counts(run):
+    @T.prim_func
+    def main(A: T.Buffer((8, 8), "int32"), B: T.Buffer((8,), "int32")):
+        with T.kernel():
+            t = T.thread_id([8])
+            for k in T.serial(t, annotations=pipelined([0, 2], async_stages=[0])):
+                S = T.alloc_shared((8,), "int32")
+                S[t] = A[k, t]
+                B[t] += S[t]
+
+    a, b = numbers(8, 8), np.zeros(8, "int32")
+    assert "cp.async.ca" in run(main, "cuda", a, b, use_async_copy=True).source
+    np.testing.assert_array_equal(b, np.triu(a, 1).sum(0))
+
+
+def test_a_reduction_across_threads_may_be_a_statement(run):
+    A, r = te.placeholder((7, 32), "int32", "A"), te.reduce_axis((0, 32), "r")
+    sch = td.Schedule(te.create_prim_func([A, te.compute((7,), lambda i: te.sum(A[i, r], axis=r), "B")]))
+    row, r = sch.get_loops("B")
+    block, row = sch.split(row, [1, None])
+    fetch = sch.cache_read("B", 0, "shared")
+    sch.compute_at(fetch, row)
+    for loop, axis in [(block, "blockIdx.x"), (r, "threadIdx.x"), (sch.get_loops(fetch)[-1], "threadIdx.x")]:
+        sch.bind(loop, axis)
+    annotate(sch, row, pipelined([0, 2], async_stages=[0]))
+    a, b = numbers(7, 32), np.ones(7, "int32")
+    assert "cp.async.ca" in run(sch, "cuda", a, b, use_async_copy=True).source
+    np.testing.assert_array_equal(b, a.sum(1))
+
+
 def test_storage_is_not_reused_while_a_copy_may_still_land_in_it(run):
     @T.prim_func
     def main(A: T.Buffer((5, 8), "int32"), B: T.Buffer((5, 8), "int32")):
