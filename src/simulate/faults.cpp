@@ -174,8 +174,8 @@ KernelFault unfenced_registers(const Culprit& culprit, const Element& element, s
   KernelFault found = fault(culprit, "missing fence",
                             fmt::format("gives {} to a `wgmma`, with no `wgmma.fence` {}", element_text(element),
                                         store ? "since it was written" : "before"));
-  if (store) std::move(found).note(culprit.warp.grid.code.sites[*store], "it is written here");
-  return std::move(found).help("call `T.ptx.wgmma.fence()` before each batch of them");
+  return (store ? std::move(found).note(culprit.warp.grid.code.sites[*store], "it is written here") : std::move(found))
+      .help("call `T.ptx.wgmma.fence()` before each batch of them");
 }
 
 KernelFault unstarted_peer(const Culprit& culprit, const ThreadBlock& peer) {

@@ -161,9 +161,9 @@ class Use {
         sites[group_.position],
         "wrong byte count: a phase of {} expects {} bytes, but copies bring {}, so it may end before they do",
         barrier.name, phase.expected_bytes, copied);
-    if (phase.announcement) std::move(found).note(sites[*phase.announcement], "the bytes are announced here");
-    return std::move(found).help(
-        "`expect_tx` must count every byte that lands in the block, and whole boxes even at an edge");
+    return (phase.announcement ? std::move(found).note(sites[*phase.announcement], "the bytes are announced here")
+                               : std::move(found))
+        .help("`expect_tx` must count every byte that lands in the block, and whole boxes even at an edge");
   }
 
   /// Ends the phase if it is complete.
