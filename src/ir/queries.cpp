@@ -22,6 +22,13 @@ class StorageFinder : public Visitor {
   void visit(const Stmt& stmt) override {
     if (const auto* store = stmt.as<Store>()) use.written.insert(store->buffer->data);
     visit_children(stmt);
+    const auto* block = stmt.as<Block>();
+    for (size_t i = block ? block->matches.size() : 0; i-- > 0;) {
+      const auto& [source, alias] = block->matches[i];
+      for (VarSet* used : {&use.read, &use.written}) {
+        if (used->contains(alias->data)) used->insert(source.buffer->data);
+      }
+    }
   }
 
   void visit(const Expr& expr) override {
