@@ -1,6 +1,6 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
-from treadle import _nvrtc, _public, _simulate, dlight, ir, schedule, script, te
+from treadle import _nvrtc, _public, _simulate, dlight, ir, schedule, script, te, tensor_cores
 from treadle._compile import compile
 from treadle._core import (
     ArgumentError,
@@ -72,6 +72,7 @@ __all__ = [
     "simulate",
     "te",
     "tensor",
+    "tensor_cores",
 ]
 
 _nvrtc.add_package_folders()

@@ -20,6 +20,7 @@ SCRIPT_LINES = "__script_lines__"
 
 _files: dict[str, tuple[Sequence[str], _core.Site]] = {}
 _is_tracing = ContextVar("is_tracing", default=False)
+_is_unplaced = ContextVar("is_unplaced", default=False)
 
 
 def source_lines(path: str, namespace: dict[str, Any]) -> Sequence[str]:
@@ -41,7 +42,7 @@ def caller_site() -> _core.Site:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith((_PACKAGE, _CONTEXT_MANAGERS)):
         frame = frame.f_back
-    if frame is None:
+    if frame is None or _is_unplaced.get():
         return _core.Site()
     path, number = frame.f_code.co_filename, frame.f_lineno or 1
     lines = source_lines(path, frame.f_globals)
@@ -57,6 +58,16 @@ def tracing() -> Iterator[None]:
         yield
     finally:
         _is_tracing.reset(token)
+
+
+@contextmanager
+def unplaced() -> Iterator[None]:
+    """Around the making of library code. It has no line of its own, and so takes that of the step that uses it."""
+    token = _is_unplaced.set(True)
+    try:
+        yield
+    finally:
+        _is_unplaced.reset(token)
 
 
 def is_caller_traced() -> bool:

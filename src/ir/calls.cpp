@@ -9,6 +9,7 @@
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "ir/typing.h"
+#include "ir/warp_calls.h"
 #include "support/print_format.h"
 
 namespace treadle {
@@ -124,6 +125,8 @@ void check_signature(const Call& call) {
   }
   for (size_t position = 0; position < call.operands.size(); ++position) {
     const OperandInfo& wanted = *row.operand(position);
+    const Var storage = Var::from(call.operands[position]);
+    if (is_warp_call(row.id) && wanted.role >= Role::points && storage && storage.type().is_handle()) continue;
     if (const std::string_view kind = misfit(wanted, call.operands[position]); !kind.empty()) {
       throw ProgramError("`{}` of `{}` must be {}, not `{}`", wanted.name, row.name, kind, call.operands[position]);
     }

@@ -102,7 +102,33 @@ constexpr OperandInfo kWgmma[] = {{"N", constant},
 constexpr OperandInfo kPin[] = {{"ptr", updates, Space::local}, {"count", constant}};
 
 // The older calls, on buffers that belong to a warp. See lower/lower_fragments.cpp.
-constexpr OperandInfo kWarpOperands[] = {{"operands", Role::any, Space::any, kRepeated}};
+// clang-format off
+constexpr OperandInfo kWmmaFill[] = {
+    {"fragment", writes}, {"m", constant}, {"n", constant}, {"k", constant}, {"index", integer}, {"value"}};
+constexpr OperandInfo kWmmaLoad[] = {
+    {"fragment", writes}, {"m", constant}, {"n", constant}, {"k", constant}, {"index", integer},
+    {"buffer_ptr", reads}, {"stride", integer}, {"layout", text}};
+constexpr OperandInfo kWmmaStore[] = {
+    {"fragment", reads}, {"m", constant}, {"n", constant}, {"k", constant}, {"index", integer},
+    {"buffer_ptr", writes}, {"stride", integer}, {"layout", text}};
+constexpr OperandInfo kWmmaProduct[] = {
+    {"fragment_d", writes}, {"index_d", integer}, {"fragment_a", reads}, {"index_a", integer},
+    {"fragment_b", reads}, {"index_b", integer}, {"fragment_c", reads}, {"index_c", integer}};
+constexpr OperandInfo kWarpLoad[] = {
+    {"trans", constant}, {"num", constant}, {"type", text},
+    {"local_ptr", writes, Space::local}, {"local_offset", integer},
+    {"smem_ptr", reads, Space::shared}, {"smem_offset", integer}};
+constexpr OperandInfo kWarpProduct[] = {
+    {"shape", text}, {"A_layout", text}, {"B_layout", text}, {"A_dtype", text}, {"B_dtype", text}, {"C_dtype", text},
+    {"multiplicand_a", reads, Space::local}, {"a_index", integer},
+    {"multiplicand_b", reads, Space::local}, {"b_index", integer},
+    {"accumulator", updates, Space::local}, {"c_index", integer}, {"saturate", constant}};
+constexpr OperandInfo kWarpFill[] = {
+    {"local_size", constant}, {"local_ptr", writes, Space::local}, {"offset", integer}};
+constexpr OperandInfo kWarpStore[] = {
+    {"m", constant}, {"n", constant}, {"dst_ptr", writes},
+    {"src_ptr", reads, Space::local}, {"src_offset", integer}, {"dst_stride", integer}};
+// clang-format on
 
 // See lower/lower_tiles.cpp.
 constexpr OperandInfo kRegion[] = {{"first", points}, {"extents", integer, Space::any, kRepeated}};
@@ -224,14 +250,14 @@ constexpr IntrinsicInfo kTable[] = {
     since(90, Intrinsic::wgmma_commit, "ptx.wgmma.commit_group"),
     since(90, Intrinsic::wgmma_wait, "ptx.wgmma.wait_group", kPending),
     since(90, Intrinsic::pin_registers, "ptx.wgmma.pin_registers", kPin),
-    since(75, Intrinsic::wmma_fill, "tvm_fill_fragment", kWarpOperands),
-    since(75, Intrinsic::wmma_load, "tvm_load_matrix_sync", kWarpOperands),
-    since(75, Intrinsic::wmma_store, "tvm_store_matrix_sync", kWarpOperands),
-    since(75, Intrinsic::wmma_mma, "tvm_mma_sync", kWarpOperands),
-    since(75, Intrinsic::warp_ldmatrix, "ptx_ldmatrix", kWarpOperands),
-    since(75, Intrinsic::warp_mma, "ptx_mma", kWarpOperands),
-    since(75, Intrinsic::warp_mma_fill, "mma_fill", kWarpOperands),
-    since(75, Intrinsic::warp_mma_store, "mma_store", kWarpOperands),
+    since(75, Intrinsic::wmma_fill, "tvm_fill_fragment", kWmmaFill),
+    since(75, Intrinsic::wmma_load, "tvm_load_matrix_sync", kWmmaLoad),
+    since(75, Intrinsic::wmma_store, "tvm_store_matrix_sync", kWmmaStore),
+    since(75, Intrinsic::wmma_mma, "tvm_mma_sync", kWmmaProduct),
+    since(75, Intrinsic::warp_ldmatrix, "ptx_ldmatrix", kWarpLoad),
+    since(75, Intrinsic::warp_mma, "ptx_mma", kWarpProduct),
+    since(75, Intrinsic::warp_mma_fill, "mma_fill", kWarpFill),
+    since(75, Intrinsic::warp_mma_store, "mma_store", kWarpStore),
     since(kAnyGpu, Intrinsic::tile_region, "tile.region", kRegion, kHandle, Effect::none),
     since(90, Intrinsic::tile_copy, "tile.copy_bulk", kTileCopy),
     since(kAnyGpu, Intrinsic::tile_gemm, "tile.product", kTileGemm),

@@ -55,7 +55,8 @@ std::optional<ThreadAxis> crossed_axis(Access write, Access other, Scope scope, 
       for (const LoopRange* each : {first, second}) values[each->var] = cast(each->var.type(), index);
     }
   }
-  std::erase_if(indices, [&](const auto& entry) { return is_thread_axis(entry.first) && scope != Scope::local; });
+  const bool spans_threads = scope != Scope::local && !is_wmma(scope);
+  std::erase_if(indices, [&](const auto& entry) { return spans_threads && is_thread_axis(entry.first); });
   if (indices.empty()) return std::nullopt;
 
   VarSet varying;

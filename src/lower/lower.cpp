@@ -32,6 +32,7 @@ constexpr Step kLowering[] = {
     {"lower_tiles", lower_tiles},          // while the conditions that choose its threads are whole
     {"isolate_effects", isolate_effects},  // no later pass minds how often an operand is evaluated
     {"apply_layouts", apply_layouts},
+    {"describe_fragment_blocks", describe_fragment_blocks, kOnlyGpus},
     {"resolve_matches", resolve_matches},
     {"spread_reductions", spread_reductions},
     {"hoist_inits", hoist_inits},
@@ -39,10 +40,12 @@ constexpr Step kLowering[] = {
     {"place_buffers", place_buffers},
     {"pipeline_loops", pipeline_loops},      // multiplies buffers, so once they have shrunk
     {"resolve_operands", resolve_operands},  // once strides are final
-    {"widen_indices", widen},                // while bindings and predicates can still be told from values
+    {"address_fragments", address_fragments, kOnlyGpus},
+    {"widen_indices", widen},  // while bindings and predicates can still be told from values
     {"remove_blocks", remove_blocks},
     {"untangle_selects", untangle},  // while each axis has its own bound
     {"flatten_buffers", flatten_buffers},
+    {"lower_fragments", lower_fragments, kOnlyGpus},
     {"sink_virtual_threads", sink_virtual_threads, kOnlyGpus},
     {"fit_to_target", fit_to_target},
     {"lower_prints", lower_prints},

@@ -15,6 +15,7 @@ Function lower_tiles(const Function& function, const Target& target);
 Function apply_layouts(const Function& function, const Target& target);
 
 // From the block level. These run in this order, and leave no block.
+Function describe_fragment_blocks(const Function& function, const Target& target);
 Function resolve_matches(const Function& function, const Target& target);
 Function spread_reductions(const Function& function, const Target& target);
 Function hoist_inits(const Function& function, const Target& target);
@@ -22,6 +23,7 @@ Function check_thread_sharing(const Function& function, const Target& target);
 Function place_buffers(const Function& function, const Target& target);
 Function pipeline_loops(const Function& function, const Target& target);
 Function resolve_operands(const Function& function, const Target& target);
+Function address_fragments(const Function& function, const Target& target);
 Function remove_blocks(const Function& function, const Target& target);
 
 Function flatten_buffers(const Function& function, const Target& target);

@@ -1,6 +1,7 @@
 #include "lower/placement.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "arith/coverage.h"
@@ -37,7 +38,14 @@ class Placer {
     size_t depth = 0;
     while (depth <= first_.owner.value_or(0)) step_into(depth++);
     scope_ = scope_when_declared();
-    while (depth + 1 < shared_steps && can_enter(*first_.path[depth], is_plain)) step_into(depth++);
+    if (scope_ != Scope::global && scope_ != Scope::local && !is_wmma(scope_)) {
+      sharing_axes_ = {ThreadAxis::thread_x, ThreadAxis::thread_y, ThreadAxis::thread_z};
+    }
+    while (depth + 1 < shared_steps && can_enter(*first_.path[depth], is_plain)) {
+      const auto* loop = first_.path[depth]->as<For>();
+      if (loop && is_plain && has_rows_apart(*loop)) sharing_axes_.erase(loop->axis);
+      step_into(depth++);
+    }
     // Between kernels there is only global memory.
     if (target_.is_gpu() && !is_in_kernel()) scope_ = Scope::global;
 
@@ -88,6 +96,15 @@ class Placer {
     return is_plain && !carries_value(loop->var);
   }
 
+  /// Whether the next loop inward is over rows of threads, and each reads only the warp memory that it has written.
+  bool has_rows_apart(const For& loop) {
+    if (scope_ != Scope::warp || !loop.is_launched() || loop.axis == ThreadAxis::thread_x) return false;
+    return sharing_axes_.contains(loop.axis) && std::ranges::all_of(accesses_, [&](const Access* access) {
+             return std::ranges::count(access->loops, std::optional(loop.axis), &LoopRange::axis) == 1 &&
+                    (access->is_write || feeding_depth(*access, accesses_, {}, analyzer_) > outer_count_);
+           });
+  }
+
   /// Whether an iteration of the next loop inward may read what another one wrote.
   bool carries_value(const Var& var) {
     const auto writes = static_cast<size_t>(std::ranges::count_if(accesses_, &Access::is_write));
@@ -119,9 +136,9 @@ class Placer {
   /// The loops of `access` that run while one copy of the buffer lives inside its first `depth` loops.
   VarSet free_variables(const Access& access, size_t depth) const {
     VarSet vars = access.loop_variables(depth);
-    if (scope_ == Scope::local || scope_ == Scope::global) return vars;
+    if (scope_ == Scope::global) return vars;
     for (const LoopRange& loop : access.loops) {
-      if (is_over_threads(loop)) vars.insert(loop.var);
+      if (loop.axis && sharing_axes_.contains(*loop.axis)) vars.insert(loop.var);
     }
     return vars;
   }
@@ -131,7 +148,7 @@ class Placer {
   void unify_threads(std::vector<Access>& accesses, Placement& placement) {
     for (const LoopRange& candidate : first_.loops) {
       if (!candidate.axis || placement.threads.contains(*candidate.axis) || scope_ == Scope::global) continue;
-      if (scope_ != Scope::local && is_over_threads(candidate)) continue;
+      if (sharing_axes_.contains(*candidate.axis)) continue;
       const auto is_on_axis = [&](const LoopRange& loop) { return loop.axis == candidate.axis; };
       const auto has_axis = [&](const Access& access) { return std::ranges::any_of(access.loops, is_on_axis); };
       if (!std::ranges::all_of(accesses, has_axis)) continue;
@@ -192,7 +209,8 @@ class Placer {
   const Target& target_;
   Analyzer& analyzer_;
   Scope scope_ = Scope::global;
-  size_t outer_count_ = 0;  // of the loops that are around the buffer so far
+  std::set<ThreadAxis> sharing_axes_;  // along which the threads of a block have one copy of the buffer
+  size_t outer_count_ = 0;             // of the loops that are around the buffer so far
   std::map<const Access*, size_t> feeding_depths_;
 };
 

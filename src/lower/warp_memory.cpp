@@ -30,6 +30,14 @@ struct Layout {
   std::vector<std::pair<int64_t, Expr>> rows;  ///< the stride and the extent of each index in `start`
 };
 
+/// The operand, if it points into warp memory and the instruction takes it from registers. Otherwise null.
+const AddressOf* warp_registers(const Call& call, size_t position) {
+  const OperandInfo* const wanted = info(call.intrinsic).operand(position);
+  const auto* address = call.operands[position].as<AddressOf>();
+  return wanted && wanted->space == Space::local && address && address->buffer->scope == Scope::warp ? address
+                                                                                                     : nullptr;
+}
+
 /// Rewrites one kernel, and notes the buffers for which that does not work.
 class WarpRewriter : public Rewriter {
  public:
@@ -47,12 +55,18 @@ class WarpRewriter : public Rewriter {
     if (width_ > target.warp_size || !std::has_single_bit<uint64_t>(width_)) width_ = 0;
     walk(
         launch.body, [&](const Store& store) { choose_layout(store.buffer, store.indices[0]); },
-        [&](const AddressOf& address) { misfits.insert(address.buffer->data); },
+        [&](const Call& call) {
+          for (size_t position = 0; position < call.operands.size(); ++position) {
+            const AddressOf* const first = warp_registers(call, position);
+            if (first) choose_layout(first->buffer, first->indices[0]);
+          }
+        },
         [&](const View& view) { misfits.insert(view.buffer->data); },
         [&](const Var& pointer) { misfits.insert(pointer); }, [&](const Jump&) { is_divergent_ = true; });
   }
 
   VarSet misfits;
+  BufferSet operands;  ///< of instructions, and so with no shared memory to fall back on
 
  private:
   void choose_layout(const Buffer& buffer, const Expr& index) {
@@ -103,7 +117,30 @@ class WarpRewriter : public Rewriter {
     return expr.effect() != Effect::none || uses_any(plain, varying_) || uses_any(plain, rows_);
   }
 
+  Expr rewrite_call(Call call) {
+    for (size_t position = 0; position < call.operands.size(); ++position) {
+      const AddressOf* const first = warp_registers(call, position);
+      call.operands[position] = first ? own_registers(*first) : (*this)(call.operands[position]);
+    }
+    return call;
+  }
+
+  Expr own_registers(const AddressOf& first) {
+    const Buffer& buffer = first.buffer;
+    operands.insert(buffer);
+    const std::optional<Location> at = locate(buffer, first.indices[0]);
+    if (!at || !at->is_own) {
+      misfits.insert(buffer->data);
+      return first;
+    }
+    int64_t& registers = layouts_[buffer].registers;  // the instruction takes those that follow, too
+    registers = std::max(registers, as_int(buffer->shape[0]).value_or(0) / width_);
+    return AddressOf{buffer, {at->position}};
+  }
+
   Expr rewrite(const Expr& expr) override {
+    if (const auto* call = expr.as<Call>()) return rewrite_call(*call);
+    if (const auto* address = expr.as<AddressOf>()) misfits.insert(address->buffer->data);
     const auto* choice = expr.as<Select>();
     const auto* node = expr.as<Binary>();
     if ((choice || (node && node->op >= BinaryOp::logical_and)) && expr.effect() != Effect::none) {
@@ -186,6 +223,11 @@ Function rewrite_kernels(const Function& function, const Target& target, VarSet&
     WarpRewriter rewriter(*stmt.as<Launch>(), target, analyzer);
     Stmt kernel = rewriter(stmt);
     misfits.merge(rewriter.misfits);
+    for (const Buffer& buffer : rewriter.operands) {
+      if (!misfits.contains(buffer->data)) continue;
+      throw ProgramError(buffer.site(), "tensor cores use `{}`, but its elements cannot be kept in registers", buffer)
+          .help("give each of the 32 threads of threadIdx.x its own run of them, as in `{}[tx, i]`", buffer);
+    }
     return kernel;
   });
   return result;
@@ -201,9 +243,12 @@ bool needs_copies(const Allocate& allocate, const ThreadIndex& row) {
   const Var& storage = allocate.buffer->data;
   bool is_apart = false;
   bool is_named = variables_in(allocate.body).contains(storage);
+  Analyzer analyzer(Arithmetic::indices);
   walk(
       allocate.body,
-      [&](const Store& store) { is_apart |= store.buffer->data == storage && dependents.affect(store.indices[0]); },
+      [&](const Store& store) {
+        is_apart |= store.buffer->data == storage && dependents.affect(analyzer.simplify(store.indices[0]));
+      },
       [&](const View& view) { is_named |= view.buffer->data == storage; });
   if (is_apart || is_constant(row.extent, 1)) return false;
   if (!is_named) return true;

@@ -33,6 +33,12 @@ bool is_done_alike_by_hand(std::span<const Stmt> path) {
          std::ranges::none_of(between, diverges);
 }
 
+/// Whether the loop is over threads of a block that share each buffer in `scope`. A warp lies along threadIdx.x.
+bool have_one_copy(const For& loop, Scope scope) {
+  if (!loop.is_launched() || !is_thread_axis(loop.axis)) return false;
+  return scope == Scope::warp || is_wmma(scope) ? loop.axis == ThreadAxis::thread_x : is_shared(scope);
+}
+
 class RaceFinder {
  public:
   RaceFinder(const Function& function, const Path& path)
@@ -56,8 +62,7 @@ class RaceFinder {
     const Stmt named = with_fixed_loads_named(stmt_);
     std::vector<Access> accesses = accesses_in(named, analyzer_);
     for (Access& access : accesses) {  // a block's threads have one copy, wherever it is allocated
-      const Scope scope = access.buffer ? access.buffer->scope : Scope::global;
-      if (can_reduce_across(loop_) && scope != Scope::global && scope != Scope::local) access.owner.reset();
+      if (access.buffer && have_one_copy(loop_, access.buffer->scope)) access.owner.reset();
     }
     for (const auto& [storage, list] : by_storage(accesses)) {
       std::optional<Race> race;
@@ -161,7 +166,7 @@ class RaceFinder {
       race.remedy = fmt::format("first move `{}` to shared or local memory with set_scope", write.storage);
       return race;
     }
-    if (loop_.is_launched() && is_thread_axis(loop_.axis) && scope != Scope::local && !is_filled_alike(write.storage)) {
+    if (have_one_copy(loop_, scope) && !is_filled_alike(write.storage)) {
       race.remedy = fmt::format("move `{}` to local memory, or compute it outside this loop", write.storage);
       return race;
     }

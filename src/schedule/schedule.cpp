@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arith/accesses.h"
+#include "arith/operands.h"
 #include "ir/queries.h"
 #include "ir/verify.h"
 #include "schedule/concurrency.h"
@@ -192,6 +193,8 @@ void Schedule::commit_checked(const std::string& function, const Stmt& body, std
   Dataflow flow(before, std::string(step));
   require_inits_kept(before.body, body, flow);
   for_each_path(body, [&](const Path& path) {
+    // An intrinsic's implementation answers for its own loops.
+    if (const auto* block = path.back().as<Block>()) return operand_uses(*block).empty();
     const auto* loop = path.back().as<For>();
     if (!loop || !is_concurrent(loop->kind)) return true;
     const std::vector<Race> races = find_races(after, path);

@@ -38,7 +38,14 @@ TensorIntrin paired(const std::shared_ptr<const Operation>& operation, const Ten
   description.body = without_inits(description.body);
 
   const std::vector<Parameter> buffers(intrinsic.buffers.end() - std::ssize(operands), intrinsic.buffers.end());
-  return {description, {.name = intrinsic.name, .parameters = buffers, .body = Block{.name = "root", .body = code}}};
+  VarMap<Buffer> homes;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    BufferInfo info = *operands[i].buffer;
+    info.scope = buffers[i].buffer->scope;
+    homes.emplace(operands[i].var, std::move(info));
+  }
+  return {rehomed(description, homes),
+          {.name = intrinsic.name, .parameters = buffers, .body = Block{.name = "root", .body = code}}};
 }
 
 /// The operation that gives a reduction's outputs their initial values.

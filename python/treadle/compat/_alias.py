@@ -70,6 +70,7 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         members = _names.MODULES.get(module.__name__, {})
+        members = members() if callable(members) else members
         if isinstance(members, ModuleType):
             sys.modules[module.__name__] = members
         else:

@@ -15,7 +15,8 @@ __all__ = ["call_extern", "call_intrin", "call_pure_extern", "decl_buffer", "lik
 _CALLS = [
     "address_of", "assume", "call_packed", "tvm_call_packed", "tvm_stack_make_array", "tvm_stack_make_shape",
     "tvm_storage_sync", "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
-    "tvm_warp_shuffle_xor",
+    "tvm_warp_shuffle_xor", "tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_store_matrix_sync", "tvm_mma_sync",
+    "ptx_ldmatrix", "ptx_mma", "mma_fill", "mma_store", "ptx_cp_async", "ptx_commit_group", "ptx_wait_group",
 ]
 # fmt: on
 _SCRIPT_FUNCTIONS = {*_CALLS, *_operators.__all__, "likely"} - {"reinterpret"}

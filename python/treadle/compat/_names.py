@@ -1,6 +1,6 @@
 """What each module of TVM holds, in all eras at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 
 import treadle as td
@@ -15,6 +15,7 @@ from treadle.compat import (
     _nvcc,
     _passes,
     _spellings,
+    _tensor_intrin,
     _testing,
     _utils,
 )
@@ -65,8 +66,8 @@ _TIR_MODULES = {
     "transform": _TIR_TRANSFORM,
 }
 
-# The members of each module, or one of ours that is the same.
-MODULES: Mapping[str, Mapping[str, object] | ModuleType] = {
+# The members of each module, a function that makes them when it is imported, or one of ours that is the same.
+MODULES: Mapping[str, Mapping[str, object] | Callable[[], Mapping[str, object]] | ModuleType] = {
     "tvm": {
         **_DEVICES,
         **_DATA_TYPES,
@@ -102,6 +103,11 @@ MODULES: Mapping[str, Mapping[str, object] | ModuleType] = {
     "tvm.s_tir": _SCHEDULES,
     "tvm.s_tir.schedule": _SCHEDULES,
     "tvm.s_tir.schedule.testing": td.schedule.testing,
+    **{
+        f"tvm.{parent}.tensor_intrin{name}": _tensor_intrin.members
+        for parent in ("tir", "s_tir")
+        for name in ("", ".cuda")
+    },
     "tvm.dlight": _DLIGHT,
     "tvm.dlight.gpu": _from(dlight.gpu),
     "tvm.s_tir.dlight": _DLIGHT,

@@ -96,6 +96,7 @@ class Builder:
         self.pointers: dict[Var, Expr] = {}  # the address, or the tensor map, that each name stands for
         self.descriptors: dict[Var, Frame] = {}  # the body that made room for each tensor map
         self.thread_tags: dict[Var, str] = {}
+        self.barriers: Buffer | None = None  # of the last `create_barriers`
         self.reducer: object = None  # of the last `reduce_scope`
         self.symbols: dict[str, Var] = {}  # the sizes that strings may name
         self.undeclared: set[str] = set()  # those that only strings have named so far

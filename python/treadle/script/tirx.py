@@ -14,6 +14,7 @@ from treadle.script import (
     _entry,
     _expressions,
     _groups,
+    _instructions,
     _intrinsics,
     _kernels,
     _pool,
@@ -21,6 +22,7 @@ from treadle.script import (
     _reductions,
     _tensor_maps,
     _tile_sums,
+    _warp_calls,
     layout,
     tile,
 )
@@ -156,6 +158,27 @@ for _name, _count in {
     "sqrt": 1,
 }.items():
     globals()[_name] = tile._also_for_values(_name, getattr(_operators, _name), _count)
+
+# The older calls for tensor cores and asynchronous copies.
+ptx_legacy = _instructions.Namespace("ptx_legacy")
+tvm_fill_fragment = _warp_calls.tvm_fill_fragment
+tvm_load_matrix_sync = _warp_calls.tvm_load_matrix_sync
+tvm_store_matrix_sync = _warp_calls.tvm_store_matrix_sync
+tvm_mma_sync = _warp_calls.tvm_mma_sync
+ptx_ldmatrix = _warp_calls.ptx_ldmatrix
+ptx_mma = _warp_calls.ptx_mma
+mma_fill = _warp_calls.mma_fill
+mma_store = _warp_calls.mma_store
+ptx_cp_async = _warp_calls.ptx_cp_async
+ptx_commit_group = _warp_calls.ptx_commit_group
+ptx_wait_group = _warp_calls.ptx_wait_group
+ptx_cp_async_bulk = _warp_calls.ptx_cp_async_bulk
+create_barriers = _warp_calls.create_barriers
+ptx_init_barrier_thread_count = _warp_calls.ptx_init_barrier_thread_count
+ptx_cp_async_barrier = _warp_calls.ptx_cp_async_barrier
+ptx_arrive_barrier = _warp_calls.ptx_arrive_barrier
+ptx_arrive_barrier_expect_tx = _warp_calls.ptx_arrive_barrier_expect_tx
+ptx_wait_barrier = _warp_calls.ptx_wait_barrier
 
 # Calls and hints.
 printf = _cuda.printf
