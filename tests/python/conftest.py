@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from targets import GPUS, TARGETS, lack_named_by
 
 import treadle as td
 
@@ -14,9 +15,27 @@ if not td.cuda().exist:
     td.simulate("cuda")
 
 
-@pytest.fixture(params=["llvm", "cuda"])
+@pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """Each target but `llvm`, for a program that binds threads and uses nothing of NVIDIA's."""
+    return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skips a test whose program is refused, by name, for something that its target is known to lack."""
+    try:
+        return (yield)
+    except td.Error as error:
+        target = item.funcargs.get("target") or item.funcargs.get("gpu")
+        if feature := target and lack_named_by(error, target):
+            pytest.skip(f"{target} has no {feature}")
+        raise
 
 
 @pytest.fixture

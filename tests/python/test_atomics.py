@@ -71,7 +71,7 @@ def test_the_loops_of_a_scatter_add_can_be_bound_and_vectorised(run):
         ("T.cuda.atomic_add(H.data, 1); B[vi] = H[0]", "may touch one element of `H`"),
     ],
 )
-def test_a_loop_that_sees_the_order_of_its_atomics_stays_serial(run, body, message):
+def test_a_loop_that_sees_the_order_of_its_atomics_stays_serial(run, gpu, body, message):
     function = td.script.from_source(f"""
 @T.prim_func
 def count(H: T.Buffer((1,), "int32"), B: T.Buffer((99,), "int32")):
@@ -84,13 +84,13 @@ def count(H: T.Buffer((1,), "int32"), B: T.Buffer((99,), "int32")):
     with pytest.raises(td.ScheduleError, match=message):
         sch.bind(sch.get_loops("B")[0], "threadIdx.x")
     total, b = np.zeros(1, "int32"), np.arange(99, 0, -1, dtype="int32")
-    run(function, "cuda", total, b)
+    run(function, gpu, total, b)
     assert total[0] == 99
     assert np.all(np.diff(b) == (-1 if "cas" in body else 1))
 
 
 @pytest.mark.intrinsics("cuda.atomic_add")
-def test_a_shared_histogram_has_barriers_only_against_plain_accesses(run):
+def test_a_shared_histogram_has_barriers_only_against_plain_accesses(run, gpu):
     @T.prim_func
     def histogram(K: T.Buffer((203,), "int32"), H: T.Buffer((7,), "int32"), visits: T.Buffer((), "int32")):
         for b in T.thread_binding(2, "blockIdx.x"):
@@ -107,12 +107,13 @@ def test_a_shared_histogram_has_barriers_only_against_plain_accesses(run):
                 T.cuda.atomic_add(T.address_of(H[t]), S[t])
 
     counts, visits = np.zeros(7, "int32"), np.zeros((), "int32")
-    assert run(histogram, "cuda", KEYS, counts, visits).source.count("__syncthreads") == 2
+    source = run(histogram, gpu, KEYS, counts, visits).source
+    assert gpu != "cuda" or source.count("__syncthreads") == 2
     np.testing.assert_array_equal(counts, np.bincount(KEYS, minlength=7))
     assert visits == 2
 
 
-def test_one_thread_takes_the_ticket_of_a_block(run):
+def test_one_thread_takes_the_ticket_of_a_block(run, gpu):
     @T.prim_func
     def tickets(N: T.Buffer((1,), "int32"), B: T.Buffer((5, 40), "int32")):
         for _ in T.thread_binding(5, "blockIdx.x"):
@@ -122,11 +123,11 @@ def test_one_thread_takes_the_ticket_of_a_block(run):
                 B[S[0], t] = S[0] * 40 + t
 
     b = np.zeros((5, 40), "int32")
-    run(tickets, "cuda", np.zeros(1, "int32"), b)
+    run(tickets, gpu, np.zeros(1, "int32"), b)
     np.testing.assert_array_equal(b.ravel(), np.arange(200))
 
 
-def test_each_call_happens_once_and_in_the_order_of_python(run):
+def test_each_call_happens_once_and_in_the_order_of_python(run, gpu):
     @T.prim_func
     def steps(N: T.Buffer((1,), "int32"), B: T.Buffer((20,), "int32")):
         def step():
@@ -149,36 +150,36 @@ def test_each_call_happens_once_and_in_the_order_of_python(run):
         B[second - first + 10] = T.cuda.atomic_add(N.data, step())
 
     n, b = np.zeros(1, "int32"), np.zeros(20, "int32")
-    run(steps, "cuda", n, b)
+    run(steps, gpu, n, b)
     assert list(b[:12]) == [-1, 223, 0, 0, 53, 70, 7 // -3 + 8 % 5, -5, 0, 3, 3, 17]
     assert n[0] == 33
 
 
-def test_a_call_that_an_operator_needs_twice_is_still_one_call_once_printed(run):
+def test_a_call_that_an_operator_needs_twice_is_still_one_call_once_printed(run, gpu):
     @T.prim_func
     def steps(N: T.Buffer((1,), "int32"), B: T.Buffer((2,), "int32")):
         B[0] = T.ceildiv(T.cuda.atomic_add(N.data, 1), 3)
         B[1] = 6 < T.cuda.atomic_add(N.data, 1) < 8
 
     n, b = np.array([6], "int32"), np.zeros(2, "int32")
-    run(td.script.from_source(steps.script()), "cuda", n, b)
+    run(td.script.from_source(steps.script()), gpu, n, b)
     assert (n[0], b[0], b[1]) == (8, 2, 1)
 
 
-def test_an_atomic_in_an_index_is_not_vectorised_by_the_automatic_schedule(run):
+def test_an_atomic_in_an_index_is_not_vectorised_by_the_automatic_schedule(run, gpu):
     @T.prim_func
     def append(A: T.Buffer((64,), "int32"), N: T.Buffer((1,), "int32"), B: T.Buffer((64, 64), "int32")):
         for i in range(64):
             B[T.cuda.atomic_add(N.data, 1), i] = A[i]
 
     a, b = np.arange(-9, 55, dtype="int32"), np.zeros((64, 64), "int32")
-    run(append, "cuda", a, np.zeros(1, "int32"), b)
+    run(append, gpu, a, np.zeros(1, "int32"), b)
     np.testing.assert_array_equal(b, np.diag(a))
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
 @pytest.mark.intrinsics("cuda.atomic_cas")
-def test_a_lock_from_compare_and_swap_and_fences_guards_plain_accesses(run, dtype):
+def test_a_lock_from_compare_and_swap_and_fences_guards_plain_accesses(run, gpu, dtype):
     held = T.max_value(dtype)
 
     @T.prim_func
@@ -193,7 +194,7 @@ def test_a_lock_from_compare_and_swap_and_fences_guards_plain_accesses(run, dtyp
             T.cuda.atomic_cas(lock.data, held, 0)
 
     lock, total = np.zeros(1, dtype), np.zeros(1, "int32")
-    run(locked, "cuda", lock, total)
+    run(locked, gpu, lock, total)
     assert (lock[0], total[0]) == (0, sum(range(-20, -11)))
 
 

@@ -135,7 +135,7 @@ def test_shrinking_follows_real_accesses_and_not_declared_regions(run):
     np.testing.assert_array_equal(b, 2 * (a[:-2] - a[2:]))
 
 
-def test_each_scope_is_shrunk_to_those_who_share_it(run):
+def test_each_scope_is_shrunk_to_those_who_share_it(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((4, 32, 3), "float32"), B: T.Buffer((4, 32, 3), "float32")):
         Global = T.sblock_alloc_buffer((4, 32, 3), "float32")
@@ -157,7 +157,7 @@ def test_each_scope_is_shrunk_to_those_who_share_it(run):
         "Local": ([1, 1, 3], "local", ["b"]),
     }
     a, b = values(4, 32, 3), values(4, 32, 3) + 1
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     np.testing.assert_array_equal(b, a[:, ::-1] + 2 * a[:, :, ::-1])
 
 
@@ -293,19 +293,19 @@ def test_an_empty_reduction_keeps_its_init_when_it_is_split(run, factors):
     assert y.tolist() == [0, 0]
 
 
-def test_the_init_of_a_reduction_of_one_step_stays_in_its_kernel(run):
+def test_the_init_of_a_reduction_of_one_step_stays_in_its_kernel(run, gpu):
     sch = repeated_sum(1)
     sch.bind(sch.get_loops("Y")[0], "threadIdx.x")
     y = np.full(2, 100, "int32")
-    run(sch, "cuda", np.array([3, -5], "int32"), y)
+    run(sch, gpu, np.array([3, -5], "int32"), y)
     assert y.tolist() == [3, -5]
 
 
-def test_an_init_gets_a_kernel_if_the_only_thread_loop_is_one_step_of_the_reduction(run):
+def test_an_init_gets_a_kernel_if_the_only_thread_loop_is_one_step_of_the_reduction(run, gpu):
     sch = repeated_sum(2)
     sch.bind(sch.split(sch.get_loops("Y")[0], [2, None])[1], "threadIdx.x")
     y = np.full(2, 100, "int32")
-    run(sch, "cuda", np.array([3, -5], "int32"), y)
+    run(sch, gpu, np.array([3, -5], "int32"), y)
     assert y.tolist() == [6, -10]
 
 

@@ -81,8 +81,8 @@ def test_any_tensor_is_used_in_place(double, wrap):
 @pytest.mark.parametrize("dtype", ["int8", "float32", "bfloat16"])
 def test_pytorch_tensors_are_used_in_place(torch, build, target, dtype):
     double = build(doubling((te.var("n"),), dtype), target)
-    if target == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs PyTorch built for CUDA")
+    if target != "llvm" and not (target == "cuda" and torch.cuda.is_available()):
+        pytest.skip("needs PyTorch built for this device")
     a = (torch.arange(40, device=str(td.device(target))) - 7).to(getattr(torch, dtype))
     for start in (0, 1):
         b = torch.zeros_like(a)

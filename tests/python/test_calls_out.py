@@ -221,7 +221,7 @@ def test_a_function_calls_others_with_buffers_pointers_and_scalars(run, target):
 
 
 def test_a_return_in_a_callee_goes_back_to_its_caller_in_a_kernel_too(run, target):
-    threads = {"llvm": "T.parallel(9)", "cuda": "T.thread_binding(9, 'threadIdx.x')"}[target]
+    threads = "T.parallel(9)" if target == "llvm" else "T.thread_binding(9, 'threadIdx.x')"
     module = from_source(f"""
         @I.ir_module
         class Search:

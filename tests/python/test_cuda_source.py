@@ -183,7 +183,7 @@ def test_lanes_under_equal_masks_load_together(run):
 def test_a_vector_is_read_whole_before_any_lane_is_written(run, target):
     @T.prim_func
     def shift(A: T.Buffer((9,), "int16")):
-        for _ in T.thread_binding(1, "threadIdx.x") if target == "cuda" else T.unroll(1):
+        for _ in T.thread_binding(1, "threadIdx.x") if target != "llvm" else T.unroll(1):
             A[T.Ramp(1, 1, 7)] = A[T.Ramp(0, 1, 7)] + T.Broadcast(A[1], 7)
 
     a = array([1, -20, 3, -4, 5, -6, 7, -8, 9], "int16")

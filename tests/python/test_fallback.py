@@ -197,11 +197,11 @@ def decode_transpose(rows, columns, packing):
 
 
 @pytest.mark.parametrize(("rows", "columns", "packing"), [(33, 17, 1), (45, 101, 10), (7, 3, 8)])
-def test_the_transpose_rule_tiles_any_size(rows, columns, packing, run):
+def test_the_transpose_rule_tiles_any_size(rows, columns, packing, run, gpu):
     function = scheduled(decode_transpose(rows, columns, packing), dlight.gpu.Transpose())
     assert [buffer.name for buffer in function.body.allocations] == ["B_shared"]
     a, c = values(-(-rows // packing), columns, dtype="int32"), values(columns, rows, dtype="int32")
-    run(function, "cuda", a, c)
+    run(function, gpu, a, c)
     row = np.arange(rows)
     np.testing.assert_array_equal(c, (a[row // packing] >> (row % packing)[:, None]).T)
 

@@ -79,7 +79,7 @@ def lanes_by_thread(target, A, B):
     sch = td.Schedule(te.create_prim_func([A, B]))
     row, lane = sch.get_loops("B")
     sch.vectorize(lane)
-    if target == "cuda":
+    if target != "llvm":
         sch.bind(row, "threadIdx.x")
     return sch
 
@@ -146,7 +146,7 @@ def test_a_split_symbolic_loop_fuses_with_the_loop_around_it(run, target):
     sch = td.Schedule(te.create_prim_func([A, te.compute((), lambda: te.sum(A[r, s], [r, s]), "B")]))
     rows, columns = sch.get_loops("B")
     outermost = sch.add_unit_loop(sch.fuse(rows, sch.split(columns, [None, 3])[0]))
-    if target == "cuda":
+    if target != "llvm":
         sch.bind(outermost, "blockIdx.x")
     a, b = np.arange(-20, 44, dtype="int32").reshape(8, 8), np.array(7, "int32")
     run(sch, target, a, b)

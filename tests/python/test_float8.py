@@ -109,7 +109,7 @@ def test_a_transpose_decodes_scaled_weights(run, target, dtype):
 def test_an_extreme_starts_from_a_number(run, target, dtype, name):
     A, k = te.placeholder((37, 50), dtype), te.reduce_axis((0, 50))
     sch = td.Schedule(te.create_prim_func([A, te.compute((37,), lambda i: getattr(te, name)(A[i, k], k), "B")]))
-    if target == "cuda":
+    if target != "llvm":
         for loop, axis in zip(sch.get_loops("B"), ["blockIdx.x", "threadIdx.x"], strict=True):
             sch.bind(loop, axis)
     a, b = np.random.default_rng(0).normal(np.arange(-18, 19)[:, None], 1, (37, 50)).astype(dtype), np.zeros(37, dtype)

@@ -25,7 +25,7 @@ POSITION = ROW * 32 + COLUMN
         (mma_layout((16, 32), "int32"), swizzled(POSITION * 4, 128) // 4),
     ],
 )
-def test_an_element_lies_at_its_address(layout, address, run):
+def test_an_element_lies_at_its_address(layout, address, run, gpu):
     span = int(address.max()) + 1
 
     @T.prim_func
@@ -41,7 +41,7 @@ def test_an_element_lies_at_its_address(layout, address, run):
                 T.copy(B, memory)
 
     a, b, expected = distinct(16, 32), np.zeros(span, "int32"), np.full(span, -1000)
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     expected[address] = a
     np.testing.assert_array_equal(b, expected)
 
@@ -55,7 +55,7 @@ def test_an_element_lies_at_its_address(layout, address, run):
         (S[(16, 32) : (3 @ tx, 1)] + R[2 : 1 @ tx], [ROW * 3, ROW * 3 + 1], COLUMN),
     ],
 )
-def test_each_thread_holds_its_own_elements(places, threads, slot, run):
+def test_each_thread_holds_its_own_elements(places, threads, slot, run, gpu):
     slots = int(slot.max()) + 1
 
     @T.prim_func
@@ -69,13 +69,13 @@ def test_each_thread_holds_its_own_elements(places, threads, slot, run):
             T.copy(B[y * 48 + x, :], own)
 
     a, b, expected = distinct(16, 32), np.zeros((96, slots), "int32"), np.full((96, slots), -1000)
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     for thread in threads:
         expected[thread, slot] = a
     np.testing.assert_array_equal(b, expected)
 
 
-def test_a_view_and_a_permutation_keep_the_layout(run):
+def test_a_view_and_a_permutation_keep_the_layout(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((8, 64), "int16"), B: T.Buffer((64, 8), "int16"), C: T.Buffer((8, 4, 16), "int16")):
         with T.kernel():
@@ -89,7 +89,7 @@ def test_a_view_and_a_permutation_keep_the_layout(run):
                 T.copy(C, shared.view(8, 4, 16))
 
     a, b, c = distinct(8, 64, dtype="int16"), np.zeros((64, 8), "int16"), np.zeros((8, 4, 16), "int16")
-    run(main, "cuda", a, b, c)
+    run(main, gpu, a, b, c)
     np.testing.assert_array_equal(b, a.T)
     np.testing.assert_array_equal(c, a.reshape(8, 4, 16))
 

@@ -30,7 +30,7 @@ def script(*lines, size=N):
 
 
 def threads(target):
-    return f"for i in T.thread_binding({N}, 'threadIdx.x'):" if target == "cuda" else f"for i in T.parallel({N}):"
+    return f"for i in T.thread_binding({N}, 'threadIdx.x'):" if target != "llvm" else f"for i in T.parallel({N}):"
 
 
 def test_a_sum_of_ten_thousand_products(run, target):

@@ -16,7 +16,7 @@ def numbers(*shape):
 
 def outer_loop(target):
     """A loop that runs on the threads of the target."""
-    return (lambda n: T.thread_binding(n, "threadIdx.x")) if target == "cuda" else T.parallel
+    return (lambda n: T.thread_binding(n, "threadIdx.x")) if target != "llvm" else T.parallel
 
 
 def barriers(function):
@@ -107,7 +107,7 @@ def test_buffers_of_vectors_have_a_last_axis_of_lanes(run, target):
 
 
 @pytest.mark.parametrize("scope", ["shared", "shared.dyn"])
-def test_barriers_guard_both_ends_of_a_round(run, scope):
+def test_barriers_guard_both_ends_of_a_round(run, gpu, scope):
     @T.prim_func
     def mirror_sums(A: T.Buffer((50, 128), "float32"), B: T.Buffer((128,), "float32")):
         S = T.alloc_buffer((128,), "float32", scope=scope)
@@ -120,7 +120,7 @@ def test_barriers_guard_both_ends_of_a_round(run, scope):
 
     assert barriers(mirror_sums) == 2
     a, b = numbers(50, 128), np.zeros(128, "float32")
-    run(mirror_sums, "cuda", a, b)
+    run(mirror_sums, gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(0)[::-1])
 
 
@@ -137,7 +137,7 @@ def test_a_thread_needs_no_barrier_for_its_own_elements():
     assert barriers(own) == 0
 
 
-def test_every_thread_reaches_a_barrier_inside_a_shorter_loop(run):
+def test_every_thread_reaches_a_barrier_inside_a_shorter_loop(run, gpu):
     @T.prim_func
     def ragged(A: T.Buffer((96,), "float32"), B: T.Buffer((40,), "float32")):
         for _ in T.thread_binding(1, "blockIdx.x"):
@@ -152,11 +152,11 @@ def test_every_thread_reaches_a_barrier_inside_a_shorter_loop(run):
     assert [line for line in lines if "__syncthreads" in line] == ["  __syncthreads();"] * 2
     a, b = numbers(96), np.zeros(40, "float32")
     expected = a[56:] + 1
-    run(ragged, "cuda", a, b)
+    run(ragged, gpu, a, b)
     np.testing.assert_array_equal(b, expected)
 
 
-def test_an_update_outside_the_thread_loops_happens_once(run):
+def test_an_update_outside_the_thread_loops_happens_once(run, gpu):
     @T.prim_func
     def count(A: T.Buffer((3, 256), "int32"), counts: T.Buffer((3,), "int32")):
         for b in T.thread_binding(3, "blockIdx.x"):
@@ -165,11 +165,11 @@ def test_an_update_outside_the_thread_loops_happens_once(run):
                 A[b, t] = counts[b]
 
     a, counts = np.zeros((3, 256), "int32"), np.array([5, -3, 0], "int32")
-    run(count, "cuda", a, counts)
+    run(count, gpu, a, counts)
     np.testing.assert_array_equal(a, np.repeat([[6], [-2], [1]], 256, 1))
 
 
-def test_the_host_runs_loops_and_checks_around_kernels(run):
+def test_the_host_runs_loops_and_checks_around_kernels(run, gpu):
     @T.prim_func
     def steps(A: T.Buffer((8,), "int32"), count: T.int32):
         assert count < 10, "too many steps"
@@ -180,7 +180,7 @@ def test_the_host_runs_loops_and_checks_around_kernels(run):
 
     a = np.arange(-4, 4, dtype="int32")
     expected = (a * 4 + 2) * 2 + 4
-    executable = run(steps, "cuda", a, 5)
+    executable = run(steps, gpu, a, 5)
     np.testing.assert_array_equal(a, expected)
     with pytest.raises(td.ArgumentError, match="too many steps"):
         executable(td.tensor(a, td.cuda()), 10)
@@ -224,11 +224,11 @@ def test_a_kernel_beyond_a_limit_is_refused_when_it_is_built(sizes, message):
         td.compile(tiled(*sizes), "cuda -max_shared_memory_per_block=32768")
 
 
-def test_shared_memory_beyond_the_static_limit_is_given_at_launch(build, call):
+def test_shared_memory_beyond_the_static_limit_is_given_at_launch(build, call, gpu):
     executable = build(tiled(2, 64, 15_000), td.Target("cuda -max_shared_memory_per_block=65536"))
     a = numbers(2, 64)
     expected = a[:, ::-1].copy()
-    call(executable, "cuda", a)
+    call(executable, gpu, a)
     np.testing.assert_array_equal(a, expected)
 
 

@@ -10,7 +10,7 @@ import pytest
 from treadle.script import tirx as T
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numerics.md"
-COLUMNS = {"llvm": "CPU", "cuda": "CUDA"}
+COLUMNS = {"llvm": "CPU", "cuda": "CUDA", "opencl": "OpenCL", "vulkan": "Vulkan", "metal": "Metal"}
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 LANES = 8
 
@@ -73,7 +73,7 @@ def in_lanes_and_alone(function, arity, dtype, target="llvm"):
         Y = T.match_buffer(y, (n, LANES), dtype)
         InLanes = T.match_buffer(in_lanes, (n, LANES), dtype)
         Alone = T.match_buffer(alone, (n, LANES), dtype)
-        for i in T.thread_binding(n, "blockIdx.x") if target == "cuda" else T.serial(n):
+        for i in T.thread_binding(n, "blockIdx.x") if target != "llvm" else T.serial(n):
             for j in T.vectorized(LANES):
                 InLanes[i, j] = function(*(X[i, j], Y[i, j])[:arity])
             for j in range(LANES):
@@ -118,7 +118,6 @@ def check(run, target, name, dtype):
 
 @pytest.mark.parametrize("dtype", WIDER)
 @pytest.mark.parametrize("name", [*UNARY, *BINARY])
-@pytest.mark.parametrize("target", COLUMNS)
 def test_error_is_within_the_stated_bound(run, target, name, dtype):
     check(run, target, name, dtype)
 
@@ -142,7 +141,6 @@ def test_a_constant_power_is_arithmetic_within_the_bound(run, exponent, dtype):
 
 
 @pytest.mark.parametrize("dtype", WIDER)
-@pytest.mark.parametrize("target", COLUMNS)
 def test_nextafter_gives_the_neighbour(run, target, dtype):
     operands, result = compute(run, target, "nextafter", 2, dtype)
     with np.errstate(all="ignore"):

@@ -128,7 +128,7 @@ def test_padding_is_zero_even_in_a_copy_that_has_held_data(run, lanes):
 def on_threads(function, target):
     """`function`, whose outermost loop is over the threads of a block if the target has any."""
     text = re.sub(r"for t in range\((\d+)\)", r'for t in T.thread_binding(\1, "threadIdx.x")', function.script())
-    return td.script.from_source(text) if target == "cuda" else function
+    return td.script.from_source(text) if target != "llvm" else function
 
 
 @pytest.mark.parametrize("stages", [[0, 1, 2], [0, 1, 3], [0, 0, 4]])

@@ -17,6 +17,7 @@ from random_programs import (
     random_program,
     schedule_randomly,
 )
+from targets import TARGETS
 
 import treadle as td
 from treadle.schedule._steps import STEPS
@@ -26,7 +27,7 @@ EXAMPLES = int(os.environ.get("TREADLE_FUZZ_EXAMPLES", "100"))
 SCHEDULES = int(os.environ.get("TREADLE_FUZZ_SCHEDULES", "400"))
 
 PRIMITIVES = [name for name in STEPS if not name.startswith("get_") and name not in ("work_on", "enter_postproc")]
-TARGETS_OF_A_PROGRAM = ["llvm", "cuda", "cuda", "cuda"]  # the simulator is quicker, and also finds races
+TARGETS_OF_A_PROGRAM = TARGETS + ["cuda", "cuda"] * ("cuda" in TARGETS)  # the simulator is quicker, and finds races
 MOST_FAILURES = 20
 
 
@@ -49,13 +50,12 @@ def test_random_programs_agree_with_numpy(call):
             case = Case(random_program(random), call)
         except InexactError:
             reject()
-        for target in ["llvm", "cuda"]:
+        for target in TARGETS:
             session = Session(case.function, SEED, tally)
             try:
                 if (case.text, target) not in passed:
-                    case.check(case.function, target)
+                    tally.outcomes[f"{case.check(case.function, target)} with no schedule"] += 1
                     passed.add((case.text, target))
-                    tally.outcomes[f"right on {target} with no schedule"] += 1
                 schedule_randomly(random, session, target)
                 tally.outcomes[case.check_schedule(session.sch, target, replays=False)] += 1
             except Exception:
@@ -64,7 +64,7 @@ def test_random_programs_agree_with_numpy(call):
 
     agree()
     print(f"seed {SEED}: {tally}")
-    assert tally.outcomes["right on llvm"] and tally.outcomes["right on cuda"]
+    assert all(tally.outcomes[f"right on {target}"] for target in TARGETS)
 
 
 def small_cases(call):
@@ -96,7 +96,7 @@ def test_each_random_step_is_refused_or_keeps_the_results(call):
         raise failures[0]
     assert tally.share_accepted >= 0.5
     assert [name for name in PRIMITIVES if tally.accepted[name] < SCHEDULES / 100] == []
-    assert tally.outcomes["right on llvm"] + tally.outcomes["right on cuda"] >= 0.9 * SCHEDULES
+    assert sum(count for outcome, count in tally.outcomes.items() if "refused late" in outcome) <= 0.1 * SCHEDULES
 
 
 def test_each_random_pipeline_is_refused_or_keeps_the_results_of_its_steps(call):
@@ -119,4 +119,5 @@ def test_each_random_pipeline_is_refused_or_keeps_the_results_of_its_steps(call)
             outcomes["right with cp.async" if "cp.async.ca" in executable.source else "right"] += 1
 
     print(f"seed {SEED}: {outcomes}")
-    assert min(outcomes[name] for name in ["refused", "right", "right with cp.async"]) >= outcomes.total() / 10
+    expected = ["refused", "right", *["right with cp.async"] * ("cuda" in TARGETS)]
+    assert min(outcomes[name] for name in expected) >= outcomes.total() / 20

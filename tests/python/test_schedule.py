@@ -88,7 +88,7 @@ def test_a_fused_symbolic_loop_keeps_its_tail_guard(n, target, run):
 
     sch = td.Schedule(main)
     outer, inner = sch.split(sch.fuse(*sch.get_loops("A")), [None, 64])
-    if target == "cuda":
+    if target != "llvm":
         sch.bind(outer, "blockIdx.x")
         sch.bind(inner, "threadIdx.x")
     a = values(6, 3, 50)
@@ -126,7 +126,7 @@ def test_a_reduction_loop_may_be_fused_with_a_spatial_one(run):
     check_matmul(run, sch, 3, 5, 7)
 
 
-def test_threads_fill_shared_tiles_together(run):
+def test_threads_fill_shared_tiles_together(run, gpu):
     sch = td.Schedule(matmul(21, 19, 27))
     i, j, r = sch.get_loops("C")
     i0, i1 = sch.split(i, [None, 8])
@@ -142,7 +142,7 @@ def test_threads_fill_shared_tiles_together(run):
         sch.bind(sch.split(sch.fuse(*sch.get_loops(copy)[-2:]), [None, 64])[1], "threadIdx.x")
         sch.storage_align(copy, 0, -2, 32, 1)
     sch.decompose_reduction("C", r0)
-    check_matmul(run, sch, 21, 19, 27, "cuda")
+    check_matmul(run, sch, 21, 19, 27, gpu)
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2])
@@ -156,7 +156,7 @@ def test_compute_at_recomputes_the_halo_of_each_tile(depth, check_blur):
     check_blur(sch)
 
 
-def test_overlapping_tiles_need_memory_of_their_own_on_a_gpu(check_blur):
+def test_overlapping_tiles_need_memory_of_their_own_on_a_gpu(check_blur, gpu):
     sch = td.Schedule(blur)
     i, j = sch.get_loops("C")
     j0, _ = sch.split(j, [None, 8])
@@ -166,7 +166,7 @@ def test_overlapping_tiles_need_memory_of_their_own_on_a_gpu(check_blur):
     sch.set_scope("B", 0, "local")
     sch.bind(j0, "threadIdx.x")
     refused(sch, "no longer run at once", sch.set_scope, "B", 0, "shared")
-    check_blur(sch, "cuda")
+    check_blur(sch, gpu)
 
 
 def test_threads_cannot_pass_values_through_local_memory():

@@ -44,13 +44,13 @@ def tile_for_a_gpu(sch, fuses_threads):
 @pytest.mark.parametrize(
     ("sizes", "is_symbolic"), [((32, 32, 16), False), ((21, 35, 13), False), ((21, 35, 13), True), ((5, 3, 0), True)]
 )
-def test_the_classic_gpu_matmul(sizes, is_symbolic, fuses_threads, run):
+def test_the_classic_gpu_matmul(sizes, is_symbolic, fuses_threads, run, gpu):
     sch = tile_for_a_gpu(td.Schedule(any_matmul if is_symbolic else matmul(*sizes)), fuses_threads)
-    check_matmul(run, sch, *sizes, "cuda")
+    check_matmul(run, sch, *sizes, gpu)
 
 
 @pytest.mark.parametrize("is_symbolic", [False, True])
-def test_partial_results_stay_in_registers_until_the_threads_combine_them(is_symbolic, run):
+def test_partial_results_stay_in_registers_until_the_threads_combine_them(is_symbolic, run, gpu):
     sch = td.Schedule(any_matmul if is_symbolic else matmul(3, 5, 70))
     i, j, r = sch.get_loops("C")
     sch.fuse(i, j)
@@ -65,7 +65,7 @@ def test_partial_results_stay_in_registers_until_the_threads_combine_them(is_sym
     _, tx, *spatial = sch.get_loops("C")
     sch.reorder(sch.fuse(*spatial), tx)
     sch.bind(tx, "threadIdx.x")
-    check_matmul(run, sch, 3, 5, 70, "cuda")
+    check_matmul(run, sch, 3, 5, 70, gpu)
 
 
 @T.prim_func
@@ -120,20 +120,20 @@ def spread(sch, block, tile):
     return ty
 
 
-def test_blocks_in_a_while_loop_are_shared_among_the_kernels_threads(run):
+def test_blocks_in_a_while_loop_are_shared_among_the_kernels_threads(run, gpu):
     sch = td.Schedule(ragged)
     spread(sch, "load", (1, 3))
     sch.decompose_reduction("product", spread(sch, "product", (3, 2)))
     with pytest.raises(td.ProgramError, match="element of `part` that another index of threadIdx"):
-        td.compile(sch.mod, target="cuda")
+        td.compile(sch.mod, target=gpu)
     for block in ("clear", "add", "store"):
         spread(sch, block, (3, 2))
     starts, a, g = np.array([0, 9, 9, 20], "int32"), values(20, 6), values(3, 6, 6)
-    run(sch, "cuda", starts, a, g)
+    run(sch, gpu, starts, a, g)
     np.testing.assert_array_equal(g, [rows.T @ rows for rows in np.split(a, starts[1:-1])])
 
 
-def test_a_store_at_an_offset_from_memory_is_shared_among_threads_unless_they_differ(run):
+def test_a_store_at_an_offset_from_memory_is_shared_among_threads_unless_they_differ(run, gpu):
     @T.prim_func
     def main(start: T.Buffer((1,), "int32"), A: T.Buffer((6, 4), "float32"), B: T.Buffer((9, 2, 4), "float32")):
         for thread_y in T.thread_binding(2, thread="threadIdx.y"):
@@ -155,7 +155,7 @@ def test_a_store_at_an_offset_from_memory_is_shared_among_threads_unless_they_di
     refused(sch, "would both be", sch.bind, sch.get_loops("own")[0], "threadIdx.x")
     spread(sch, "store", (3, 1))
     a, b = values(6, 4), np.zeros((9, 2, 4), "float32")
-    run(sch, "cuda", np.array([5], "int32"), a, b)
+    run(sch, gpu, np.array([5], "int32"), a, b)
     np.testing.assert_array_equal(b, np.pad(a.reshape(3, 2, 4), [(5, 1), (0, 0), (0, 0)]))
 
 
@@ -233,7 +233,7 @@ def test_a_block_that_uses_a_loop_directly_is_not_recomputed_for_another_iterati
 
 
 @pytest.mark.parametrize(("rows", "columns", "lanes"), [(4, 4, 2), (4, 8, 4), (6, 16, 8), (16, 6, 2)])
-def test_threads_may_fetch_a_tile_that_is_no_multiple_of_their_vectors(run, rows, columns, lanes):
+def test_threads_may_fetch_a_tile_that_is_no_multiple_of_their_vectors(run, gpu, rows, columns, lanes):
     A = te.placeholder((2 * rows, 2 * columns), "int32", "A")
     sch = td.Schedule(te.create_prim_func([A, te.compute(A.shape, lambda i, j: A[i, j] + 1, "B")]))
     i, j = sch.get_loops("B")
@@ -248,5 +248,5 @@ def test_threads_may_fetch_a_tile_that_is_no_multiple_of_their_vectors(run, rows
     sch.bind(j, "threadIdx.x")
     a = np.arange(-50, 4 * rows * columns - 50, dtype="int32").reshape(2 * rows, 2 * columns)
     b = np.zeros_like(a)
-    assert f"A_shared[{rows * columns}];" in run(sch, "cuda", a, b).source
+    assert f"A_shared[{rows * columns}];" in run(sch, gpu, a, b).source
     np.testing.assert_array_equal(b, a + 1)

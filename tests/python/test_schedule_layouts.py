@@ -198,7 +198,7 @@ def kernel(A: T.Buffer((6, 8), "float32"), C: T.Buffer((6, 8), "float32")):
             C[t, 0:8] = row[0, 0:8]
 
 
-def test_the_primitives_work_under_if_and_while_in_a_kernel(run):
+def test_the_primitives_work_under_if_and_while_in_a_kernel(run, gpu):
     sch = td.Schedule(kernel)
     with refused(sch, "lanes of the vector.*no longer lie along the last axis"):
         sch.transform_layout("load", "row", lambda i, j: (j, i))
@@ -206,7 +206,7 @@ def test_the_primitives_work_under_if_and_while_in_a_kernel(run):
     sch.pad_einsum("double", [4, 1])
     sch.transform_layout("load", "row", lambda i, j: (j * 2 + i,))
     a, c = values(6, 8), values(6, 8)
-    run(sch, "cuda", a, c)
+    run(sch, gpu, a, c)
     a[:, :7] *= np.array([1, 2, 4, 1, 16, 32], "float32")[:, None]
     np.testing.assert_array_equal(c, a)
 

@@ -70,7 +70,7 @@ def test_partial_results_can_be_factored_again_and_vectorized(run):
 
 
 @pytest.mark.parametrize("n", [0, 3, 50])
-def test_threads_compute_the_partial_results(n, run):
+def test_threads_compute_the_partial_results(n, run, gpu):
     sch = factored(row_totals(None, start=2.0))
     i, outer, lanes = sch.get_loops("S_rf")
     sch.reorder(lanes, outer)
@@ -80,7 +80,7 @@ def test_threads_compute_the_partial_results(n, run):
     sch.bind(lanes, "threadIdx.x")
     sch.bind(sch.add_unit_loop(sch.get_loops("S")[-1]), "threadIdx.x")
     a, s = values(3, n), values(3)
-    run(sch, "cuda", a, s)
+    run(sch, gpu, a, s)
     np.testing.assert_array_equal(s, 2 + a.sum(1))
 
 

@@ -264,7 +264,7 @@ def test_an_epilogue_is_inlined_into_a_write_back(target, run):
     sch = td.Schedule(dense)
     i, j, _ = sch.get_loops("C")
     block, thread = sch.split(sch.fuse(i, j), [None, 32])
-    if target == "cuda":
+    if target != "llvm":
         sch.bind(block, "blockIdx.x")
         sch.bind(thread, "threadIdx.x")
     sch.reverse_compute_at(sch.cache_write("C", 0, "local"), thread)
@@ -352,7 +352,7 @@ def test_reindex_gives_each_iterator_an_axis_and_stays_in_bounds(target, run):
     copies = [sch.reindex("C", buffer) for buffer in (("read", 0), "W", ("write", 0))]
     assert names(sch) == ["A_reindex", "W_reindex", "C", "C_reindex"]
     assert [extents(sch, sch.get_loops(copy)) for copy in copies] == [[6, 3], [3], [6]]
-    for block in [*copies, "C"] if target == "cuda" else []:
+    for block in [*copies, "C"] if target != "llvm" else []:
         sch.bind(sch.get_loops(block)[0], "threadIdx.x")
     a, w, c = values(11), values(3), np.full(12, 7, "float32")
     run(sch, target, a, w, c)

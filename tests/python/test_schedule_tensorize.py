@@ -229,7 +229,7 @@ def test_loops_around_an_intrinsic_can_be_scheduled_further(run, target, intrins
     sch.decompose_reduction("C_o", k0)
     with refused(sch, "reduces over it"):
         sch.parallel(k1)
-    if target == "cuda":
+    if target != "llvm":
         sch.bind(i0, "blockIdx.x")
         sch.bind(j, "threadIdx.x")
     else:
@@ -260,12 +260,12 @@ def test_a_cached_operand_shrinks_to_a_tile_of_each_thread(run, target):
     i, _, k, inner, *_ = tiled(sch)
     sch.compute_at(sch.cache_read("C", 0, "local"), k)
     sch.tensorize(inner, "local")
-    sch.bind(i, "threadIdx.x") if target == "cuda" else sch.parallel(i)
+    sch.bind(i, "threadIdx.x") if target != "llvm" else sch.parallel(i)
     executable = check_product(run, sch, target, 64, 8, 900)
-    assert "A_local[6]" in executable.source if target == "cuda" else "treadle_allocate" not in executable.source
+    assert "A_local[6]" in executable.source if target != "llvm" else "treadle_allocate" not in executable.source
 
 
-def test_an_intrinsic_is_given_the_padded_stride_of_a_tile_that_threads_fetch_together(run):
+def test_an_intrinsic_is_given_the_padded_stride_of_a_tile_that_threads_fetch_together(run, gpu):
     td.TensorIntrin.register("shared", update(scope="shared"), by_views, override=True)
     sch = product(8, 16, 9)
     i, j, k, inner, *_ = tiled(sch)
@@ -276,7 +276,7 @@ def test_an_intrinsic_is_given_the_padded_stride_of_a_tile_that_threads_fetch_to
     sch.bind(sch.split(sch.fuse(*sch.get_loops(fetch)[-2:]), [None, 4])[1], "threadIdx.x")
     sch.storage_align(fetch, 0, 0, 4, 1)
     sch.tensorize(inner, "shared")
-    assert "A_shared[8]" in check_product(run, sch, "cuda", 8, 16, 9).source
+    assert "A_shared[8]" in check_product(run, sch, gpu, 8, 16, 9).source
 
 
 def test_a_temporary_that_a_c_function_fills_belongs_to_each_iteration(run):
@@ -337,7 +337,7 @@ def test_a_description_takes_its_sizes_and_scalars_from_the_block(run, target):
     check_stages(run, sch, target)
 
 
-def test_an_intrinsic_works_under_if_and_while_in_a_kernel(run):
+def test_an_intrinsic_works_under_if_and_while_in_a_kernel(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((6, 4, 5), "float32"), B: T.Buffer((6, 4, 5), "float32")):
         for t in T.thread_binding(6, thread="threadIdx.x"):
@@ -355,7 +355,7 @@ def test_an_intrinsic_works_under_if_and_while_in_a_kernel(run):
     sch = td.Schedule(main)
     sch.tensorize(sch.get_loops("B")[-1], scaling())
     a, b = values(6, 4, 5), np.zeros((6, 4, 5), "float32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a * 3 * (np.arange(6) != 2)[:, None, None])
 
 

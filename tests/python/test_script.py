@@ -140,7 +140,7 @@ def test_loop_reads_its_start_once(run):
 def test_mutable_scalars_with_while_break_and_continue(target, run):
     @T.prim_func
     def f(A: T.Buffer((7,), "int32"), B: T.Buffer((7,), "int32")):
-        for i in T.thread_binding(7, "threadIdx.x") if target == "cuda" else T.serial(7):
+        for i in T.thread_binding(7, "threadIdx.x") if target != "llvm" else T.serial(7):
             a, b = A[i], 12
             before = a
             steps: T.int32 = 0
@@ -346,7 +346,7 @@ def test_constants_and_views_read_the_right_elements(run):
     assert b.tolist() == [-8, a.reshape(-1, 4)[2, 1], a.T[4, 1], a.view("int16")[0, 4]]
 
 
-def test_native_ids_are_derived_from_the_thread_index(run):
+def test_native_ids_are_derived_from_the_thread_index(run, gpu):
     @T.prim_func
     def f(out: T.Buffer((2, 256, 6), "int32")):
         with T.kernel():
@@ -369,7 +369,7 @@ def test_native_ids_are_derived_from_the_thread_index(run):
         ("threadIdx.y", 16),
     ]
     out, t = np.zeros((2, 256, 6), "int32"), np.arange(256)
-    run(f, "cuda", out)
+    run(f, gpu, out)
     expected = np.stack([255 - t, t // 128, t // 32, t % 32, t // 32 % 4, t % 128], 1) * (t > 0)[:, None]
     np.testing.assert_array_equal(out, [expected, expected])
 

@@ -46,7 +46,7 @@ def test_an_allocation_of_another_type_is_not_the_buffer_that_was_named():
         from_source(ANNOUNCED.format(dtype="int8"))
 
 
-def test_hints_may_name_buffers_and_come_in_dictionaries(run):
+def test_hints_may_name_buffers_and_come_in_dictionaries(run, gpu):
     function = from_source("""
         @T.prim_func
         def reverse(A: T.Buffer((8,), "int32")):
@@ -63,7 +63,7 @@ def test_hints_may_name_buffers_and_come_in_dictionaries(run):
     assert '"may_change_layout": ["A"]' in function.script()
     assert '"pragma_note": "short"' in function.script()
     a = np.arange(-4, 4, dtype="int32")
-    run(function, "cuda", a)
+    run(function, gpu, a)
     assert a.tolist() == list(range(3, -5, -1))
 
 

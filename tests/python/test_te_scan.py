@@ -63,7 +63,7 @@ def test_a_stage_that_needs_the_state_runs_in_each_step(run, target):
 
 
 @pytest.mark.parametrize("is_attached", [False, True])
-def test_the_stages_of_a_scan_are_split_bound_and_attached(run, is_attached):
+def test_the_stages_of_a_scan_are_split_bound_and_attached(run, gpu, is_attached):
     X, W, result, first, later = recurrence()
     mixed = later.op.input_tensors[0]
     s = te.create_schedule(result.op)
@@ -73,7 +73,7 @@ def test_the_stages_of_a_scan_are_split_bound_and_attached(run, is_attached):
         s[mixed].compute_at(s[later], thread)
     else:
         spread(s[mixed], mixed.op.axis[1])
-    check_recurrence(run, te.create_prim_func([X, W, result], s), "cuda")
+    check_recurrence(run, te.create_prim_func([X, W, result], s), gpu)
 
 
 def test_an_update_may_be_a_reduction_and_use_another_of_the_same_step(run, target):

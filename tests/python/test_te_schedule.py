@@ -88,7 +88,7 @@ def test_loop_steps_cover_each_element_once(run, size):
     check_product(run, te.create_prim_func([A, B, C], s), "llvm", 7, 10, 5)
 
 
-def test_a_schedule_is_built_changed_and_built_again_for_another_target(run):
+def test_a_schedule_is_built_changed_and_built_again_for_another_target(run, gpu):
     s, A, B, C = stencil(37)
     outer, inner = s[C].split(C.op.axis[0], factor=8)
     s[B].compute_at(s[C], outer)
@@ -98,48 +98,50 @@ def test_a_schedule_is_built_changed_and_built_again_for_another_target(run):
     s[C].bind(outer, BLOCK_X)
     s[C].bind(inner, THREAD_X)
     s[B].compute_inline()
-    assert "blockIdx.y" not in check_stencil(run, te.create_prim_func([A, C], s), "cuda", 37).source
+    assert "blockIdx.y" not in check_stencil(run, te.create_prim_func([A, C], s), gpu, 37).source
     s[B].compute_root()
     spread(s[B], B.op.axis[0])
-    assert check_stencil(run, te.create_prim_func([A, C], s), "cuda", 37).source.count("__global__") == 2
+    source = check_stencil(run, te.create_prim_func([A, C], s), gpu, 37).source
+    assert gpu != "cuda" or source.count("__global__") == 2
 
 
 @pytest.mark.parametrize(("level", "scope"), [(0, "shared"), (1, "local")])
-def test_a_stage_with_no_scope_belongs_to_the_block_or_thread_that_it_is_under(run, level, scope):
+def test_a_stage_with_no_scope_belongs_to_the_block_or_thread_that_it_is_under(run, gpu, level, scope):
     s, A, B, C = stencil(37)
     s[B].compute_at(s[C], spread(s[C], C.op.axis[0])[level])
     function = te.create_prim_func([A, C], s)
     assert f'scope="{scope}"' in function.script()
-    check_stencil(run, function, "cuda", 37)
+    check_stencil(run, function, gpu, 37)
 
 
 @pytest.mark.parametrize("parts", [3, 8, 10])
-def test_threads_fetch_together_even_if_the_loop_has_another_length(run, parts):
+def test_threads_fetch_together_even_if_the_loop_has_another_length(run, gpu, parts):
     s, A, B, C = stencil(37)
     s[B].set_scope("shared")
     s[B].compute_at(s[C], spread(s[C], C.op.axis[0])[1])
     s[B].bind(s[B].split(B.op.axis[0], nparts=parts)[0], THREAD_X)
-    check_stencil(run, te.create_prim_func([A, C], s), "cuda", 37)
+    check_stencil(run, te.create_prim_func([A, C], s), gpu, 37)
 
 
-def test_a_thread_axis_with_a_range_fixes_the_size_of_a_block(run):
+def test_a_thread_axis_with_a_range_fixes_the_size_of_a_block(run, gpu):
     s, A, B, C = stencil(5)
     s[B].compute_inline()
     s[C].bind(C.op.axis[0], te.thread_axis((0, 32), "threadIdx.x"))
-    assert "__launch_bounds__(32)" in check_stencil(run, te.create_prim_func([A, C], s), "cuda", 5).source
+    source = check_stencil(run, te.create_prim_func([A, C], s), gpu, 5).source
+    assert gpu != "cuda" or "__launch_bounds__(32)" in source
 
 
-def test_a_tensor_with_no_axes_runs_on_a_gpu_by_a_fusion_of_nothing(run):
+def test_a_tensor_with_no_axes_runs_on_a_gpu_by_a_fusion_of_nothing(run, gpu):
     A = te.placeholder((3,), "int32", "A")
     B = te.compute((), lambda: A[0] - A[2], "B")
     s = te.create_schedule(B.op)
     spread(s[B], s[B].fuse())
     a, b = numbers(3), stale()
-    run(te.create_prim_func([A, B], s), "cuda", a, b)
+    run(te.create_prim_func([A, B], s), gpu, a, b)
     assert b == a[0] - a[2]
 
 
-def test_a_product_runs_through_shared_and_local_caches(run, size):
+def test_a_product_runs_through_shared_and_local_caches(run, gpu, size):
     s, A, B, C = product(size(11), size(19), size(13))
     shared = [s.cache_read(tensor, "shared", [C]) for tensor in (A, B)]
     local = [s.cache_read(tensor, "local", [C]) for tensor in shared]
@@ -165,7 +167,7 @@ def test_a_product_runs_through_shared_and_local_caches(run, size):
         s[cache].bind(s[cache].split(rest, factor=4)[1], THREAD_Y)
     function = te.create_prim_func([A, B, C], s)
     assert function.script().count("double_buffer_scope") == function.script().count("[[0, 0, 8, 1]]") == 2
-    check_product(run, function, "cuda", 11, 19, 13)
+    check_product(run, function, gpu, 11, 19, 13)
 
 
 def test_cache_write_lays_its_tensor_out_as_the_loops_are(run, size):
@@ -252,7 +254,7 @@ def test_a_triangular_reduction_can_be_cached_and_split(run):
 
 
 @pytest.mark.parametrize("threads", [7, 32, 100])
-def test_a_reduction_across_threads_is_stored_under_a_predicate(run, size, threads):
+def test_a_reduction_across_threads_is_stored_under_a_predicate(run, gpu, size, threads):
     s, A, B, k = row_sums(size(5), size(150))
     partial = s.rfactor(B, s[B].split(k, factor=threads)[1])
     s[B].bind(s[B].op.axis[0], BLOCK_X)
@@ -260,11 +262,11 @@ def test_a_reduction_across_threads_is_stored_under_a_predicate(run, size, threa
     s[partial].compute_at(s[B], s[B].op.reduce_axis[0])
     s[B].set_store_predicate(THREAD_X.var == threads - 1)
     a, b = numbers(5, 150), stale(5)
-    run(te.create_prim_func([A, B], s), "cuda", a, b)
+    run(te.create_prim_func([A, B], s), gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(1))
 
 
-def test_a_stage_after_a_reduction_across_threads_is_stored_by_one_of_them(run):
+def test_a_stage_after_a_reduction_across_threads_is_stored_by_one_of_them(run, gpu):
     _, A, B, k = row_sums(5, 70)
     C = te.compute((5,), lambda i: B[i] * 2, "C")
     s = te.create_schedule(C.op)
@@ -276,21 +278,21 @@ def test_a_stage_after_a_reduction_across_threads_is_stored_by_one_of_them(run):
     for tensor in (B, C):
         s[tensor].set_store_predicate(THREAD_X.var == 0)
     a, c = numbers(5, 70), stale(5)
-    run(te.create_prim_func([A, C], s), "cuda", a, c)
+    run(te.create_prim_func([A, C], s), gpu, a, c)
     np.testing.assert_array_equal(c, 2 * a.sum(1))
 
 
-def test_a_store_predicate_that_leaves_elements_out_is_obeyed(run):
+def test_a_store_predicate_that_leaves_elements_out_is_obeyed(run, gpu):
     s, A, B, C = stencil(24)
     s[B].compute_inline()
     spread(s[C], C.op.axis[0])
     s[C].set_store_predicate(te.all(THREAD_X.var < 3, C.op.axis[0] != 9))
     a, c, i = numbers(26), stale(24), np.arange(24)
-    run(te.create_prim_func([A, C], s), "cuda", a, c)
+    run(te.create_prim_func([A, C], s), gpu, a, c)
     np.testing.assert_array_equal(c, np.where((i % 8 < 3) & (i != 9), 3 * (a[:-2] - a[2:]), 77))
 
 
-def test_a_store_predicate_sees_all_of_an_axis_that_is_done_in_rounds(run):
+def test_a_store_predicate_sees_all_of_an_axis_that_is_done_in_rounds(run, gpu):
     s, A, B, C = stencil(24)
     s[B].compute_inline()
     block, thread = s[C].split(C.op.axis[0], factor=8)
@@ -298,12 +300,12 @@ def test_a_store_predicate_sees_all_of_an_axis_that_is_done_in_rounds(run):
     s[C].bind(thread, te.thread_axis((0, 3), "threadIdx.x"))
     s[C].set_store_predicate(thread.var < 5)
     a, c = numbers(26), stale(24)
-    run(te.create_prim_func([A, C], s), "cuda", a, c)
+    run(te.create_prim_func([A, C], s), gpu, a, c)
     np.testing.assert_array_equal(c, np.where(np.arange(24) % 8 < 5, 3 * (a[:-2] - a[2:]), 77))
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_softmax_reduces_across_the_threads_that_then_use_the_result(run, size, is_nested):
+def test_softmax_reduces_across_the_threads_that_then_use_the_result(run, gpu, size, is_nested):
     X = te.placeholder((size(3), size(75)), "float32", "X")
     k = te.reduce_axis((0, X.shape[1]), "k")
     top = te.compute(X.shape[:1], lambda i: te.max(X[i, k], axis=k), "top")
@@ -319,11 +321,11 @@ def test_softmax_reduces_across_the_threads_that_then_use_the_result(run, size, 
         s[tensor].compute_at(s[Y], thread if is_nested else Y.op.axis[0])
         s[tensor].bind(s[tensor].split(k, nparts=32)[0], THREAD_X)
     x, y = numbers(3, 75, dtype="float32") / 8, stale(3, 75, dtype="float32")
-    run(te.create_prim_func([X, Y], s), "cuda", x, y)
+    run(te.create_prim_func([X, Y], s), gpu, x, y)
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
 
 
-def test_a_pragma_around_a_kernel_unrolls_its_loops_and_others_are_kept(run):
+def test_a_pragma_around_a_kernel_unrolls_its_loops_and_others_are_kept(run, gpu):
     s, A, B, k = row_sums(9, 5)
     scope, rows = s[B].split(B.op.axis[0], nparts=1)
     spread(s[B], rows)
@@ -333,11 +335,12 @@ def test_a_pragma_around_a_kernel_unrolls_its_loops_and_others_are_kept(run):
     function = te.create_prim_func([A, B], s)
     assert '"pragma_colour": "blue"' in function.script()
     a, b = numbers(9, 5), stale(9)
-    assert "#pragma unroll" in run(function, "cuda", a, b).source
+    source = run(function, gpu, a, b).source
+    assert gpu != "cuda" or "#pragma unroll" in source
     np.testing.assert_array_equal(b, a.sum(1))
 
 
-def test_four_gathered_bytes_make_one_32_bit_store_a_thread(run):
+def test_four_gathered_bytes_make_one_32_bit_store_a_thread(run, gpu):
     A = te.placeholder((8, 5), "int8", "A")
     zero = te.const(0, "int8")
     B = te.compute((2, 9, 4), lambda i, j, k: te.if_then_else(te.all(j >= 2, j < 7), A[i * 4 + k, j - 2], zero), "B")
@@ -346,9 +349,9 @@ def test_four_gathered_bytes_make_one_32_bit_store_a_thread(run):
     s[B].bind(B.op.axis[1], THREAD_X)
     s[B].vectorize(B.op.axis[2])
     a, b = numbers(8, 5, dtype="int8"), stale(2, 9, 4, dtype="int8")
-    source = run(te.create_prim_func([A, B], s), "cuda", a, b).source
+    source = run(te.create_prim_func([A, B], s), gpu, a, b).source
     np.testing.assert_array_equal(b, np.pad(a.reshape(2, 4, 5).transpose(0, 2, 1), [(0, 0), (2, 2), (0, 0)]))
-    assert re.findall(r"(\S*)\bB\[.*\] = ", source) == ["*(unsigned*)&"]
+    assert gpu != "cuda" or re.findall(r"(\S*)\bB\[.*\] = ", source) == ["*(unsigned*)&"]
     assert "for (" not in source
 
 

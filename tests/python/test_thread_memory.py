@@ -36,7 +36,7 @@ def test_virtual_threads_share_a_fetch_but_keep_their_own_totals(call, virtual):
     assert fetches == 5 or virtual == 100
 
 
-def test_virtual_threads_that_update_one_element_take_turns(run):
+def test_virtual_threads_that_update_one_element_take_turns(run, gpu):
     @T.prim_func
     def count(A: T.Buffer((4,), "int32"), B: T.Buffer((4,), "int32")):
         for t in T.thread_binding(4, "threadIdx.x"):
@@ -45,7 +45,7 @@ def test_virtual_threads_that_update_one_element_take_turns(run):
                 B[t] = B[t] * 10 + A[t] + v
 
     a, b = np.zeros(4, "int32"), np.zeros(4, "int32")
-    run(count, "cuda", a, b)
+    run(count, gpu, a, b)
     assert (a.tolist(), b.tolist()) == ([3] * 4, [135] * 4)
 
 
@@ -61,7 +61,7 @@ def test_virtual_threads_that_update_one_element_take_turns(run):
         (64, lambda j, t, w: j * w + 63 - t, 64, None),
     ],
 )
-def test_warp_memory_is_shuffled_where_it_can_be_and_shared_otherwise(run, width, source, limit, shuffles):
+def test_warp_memory_is_shuffled_where_it_can_be_and_shared_otherwise(run, gpu, width, source, limit, shuffles):
     @T.prim_func
     def permute(A: T.Buffer((3, 2 * width), "int32"), B: T.Buffer((3, 2, width), "int32")):
         W = T.sblock_alloc_buffer((3, 2 * width), "int32", scope="warp")
@@ -75,15 +75,16 @@ def test_warp_memory_is_shuffled_where_it_can_be_and_shared_otherwise(run, width
                         B[row, j, t] = W[row, source(j, t, width)]
 
     a, b = numbers(3, 2 * width), np.zeros((3, 2, width), "int32")
-    text = run(permute, "cuda", a, b).source
+    text = run(permute, gpu, a, b).source
     j, t = np.ogrid[:2, :width]
     np.testing.assert_array_equal(b, a[:, source(j, t, width)] * (t < limit))
-    assert ("__shared__" in text) == ("__syncthreads" in text) == (shuffles is None)
-    assert text.count("__shfl") == (shuffles or 0)
+    if gpu == "cuda":
+        assert ("__shared__" in text) == ("__syncthreads" in text) == (shuffles is None)
+        assert text.count("__shfl") == (shuffles or 0)
 
 
 @pytest.mark.parametrize("width", [8, 12])
-def test_each_row_of_threads_has_its_own_warp_memory_even_if_that_is_shared(run, width):
+def test_each_row_of_threads_has_its_own_warp_memory_even_if_that_is_shared(run, gpu, width):
     @T.prim_func
     def mirror(A: T.Buffer((2, 3, width), "int32"), B: T.Buffer((2, 3, width), "int32")):
         for z in T.thread_binding(2, "threadIdx.z"):
@@ -94,11 +95,12 @@ def test_each_row_of_threads_has_its_own_warp_memory_even_if_that_is_shared(run,
                     B[z, y, t] = W[width - 1 - t]
 
     a, b = numbers(2, 3, width), np.zeros((2, 3, width), "int32")
-    assert ("__shared__" in run(mirror, "cuda", a, b).source) == (width == 12)
+    source = run(mirror, gpu, a, b).source
+    assert gpu != "cuda" or ("__shared__" in source) == (width == 12)
     np.testing.assert_array_equal(b, a[..., ::-1])
 
 
-def test_warp_memory_that_another_row_reads_is_shared(run):
+def test_warp_memory_that_another_row_reads_is_shared(run, gpu):
     @T.prim_func
     def from_next_row(A: T.Buffer((24,), "int32"), B: T.Buffer((16,), "int32")):
         W = T.alloc_buffer((24,), "int32", scope="warp")
@@ -109,7 +111,7 @@ def test_warp_memory_that_another_row_reads_is_shared(run):
                     B[y * 8 + t] = W[y * 8 + 8 + t]
 
     a, b = numbers(24), np.zeros(16, "int32")
-    run(from_next_row, "cuda", a, b)
+    run(from_next_row, gpu, a, b)
     np.testing.assert_array_equal(b, a[8:])
 
 
@@ -151,7 +153,7 @@ def test_a_chain_of_temporaries_needs_only_two_at_a_time(run, target):
 
 
 def test_a_temporary_that_a_loop_carries_keeps_its_storage(run, target):
-    threads = (lambda n: T.thread_binding(n, "threadIdx.x")) if target == "cuda" else T.serial
+    threads = (lambda n: T.thread_binding(n, "threadIdx.x")) if target != "llvm" else T.serial
 
     @T.prim_func
     def rounds(A: T.Buffer((9,), "int32")):
@@ -174,7 +176,7 @@ def test_a_temporary_that_a_loop_carries_keeps_its_storage(run, target):
 
 
 @pytest.mark.parametrize("is_uniform", [True, False])
-def test_a_barrier_may_be_in_a_loop_on_a_variable_that_all_threads_have_alike(run, is_uniform):
+def test_a_barrier_may_be_in_a_loop_on_a_variable_that_all_threads_have_alike(run, gpu, is_uniform):
     @T.prim_func
     def turns(count: T.Buffer((2,), "int32"), A: T.Buffer((2, 40), "int32")):
         for b in T.thread_binding(2, "blockIdx.x"):
@@ -190,15 +192,15 @@ def test_a_barrier_may_be_in_a_loop_on_a_variable_that_all_threads_have_alike(ru
 
     if not is_uniform:
         with pytest.raises(td.ProgramError, match="different numbers of times"):
-            td.compile(turns, "cuda")
+            td.compile(turns, gpu)
         return
     a = numbers(2, 40)
     expected = [np.roll(a[0], -3), np.roll(a[1], -7)]
-    run(turns, "cuda", np.array([3, 7], "int32"), a)
+    run(turns, gpu, np.array([3, 7], "int32"), a)
     np.testing.assert_array_equal(a, expected)
 
 
-def test_the_active_mask_names_the_lanes_that_took_a_branch(run):
+def test_the_active_mask_names_the_lanes_that_took_a_branch(run, gpu):
     @T.prim_func
     def active(A: T.Buffer((32,), "uint32")):
         with T.kernel():
@@ -207,12 +209,12 @@ def test_the_active_mask_names_the_lanes_that_took_a_branch(run):
                 A[t] = T.tvm_warp_activemask()
 
     a = np.zeros(32, "uint32")
-    run(active, "cuda", a)
+    run(active, gpu, a)
     assert all(mask >> lane & 1 and not mask & ~0x22222222 for lane, mask in list(enumerate(a.tolist()))[1::4])
 
 
 @pytest.mark.parametrize("count", [0, 3])
-def test_the_number_of_virtual_threads_may_be_symbolic(run, count):
+def test_the_number_of_virtual_threads_may_be_symbolic(run, gpu, count):
     @T.prim_func
     def fill(n: T.int32, B: T.Buffer((3, 4), "int32")):
         for t in T.thread_binding(4, "threadIdx.x"):
@@ -223,7 +225,7 @@ def test_the_number_of_virtual_threads_may_be_symbolic(run, count):
                 B[v, t] = own[1 - t % 2] + t % 2
 
     b = np.zeros((3, 4), "int32")
-    run(fill, "cuda", count, b)
+    run(fill, gpu, count, b)
     np.testing.assert_array_equal(b.ravel(), np.arange(1, 13) * (count > 0))
 
 
@@ -242,7 +244,7 @@ def test_threads_cannot_be_bound_around_a_block_that_owns_a_shared_buffer():
         sch.bind(sch.get_loops("B")[0], "threadIdx.x")
 
 
-def test_virtual_threads_that_work_out_one_global_total_take_turns(run):
+def test_virtual_threads_that_work_out_one_global_total_take_turns(run, gpu):
     A, k = te.placeholder((2, 5), "int32"), te.reduce_axis((0, 5))
     X = te.compute((2,), lambda i: te.sum(A[i, k], k), "X")
     sch = td.Schedule(te.create_prim_func([A, te.compute((4,), lambda i: X[i // 2] + i, "Y")]))
@@ -251,7 +253,7 @@ def test_virtual_threads_that_work_out_one_global_total_take_turns(run):
     sch.bind(i, "vthread.x")
     sch.bind(sch.add_unit_loop(i), "blockIdx.x")
     a, y = numbers(2, 5), np.zeros(4, "int32")
-    run(sch, "cuda", a, y)
+    run(sch, gpu, a, y)
     np.testing.assert_array_equal(y, a.sum(1).repeat(2) + np.arange(4))
 
 

@@ -26,9 +26,9 @@ def spread(sch, threads, rows_a_block=1, axes="xy", block="B"):
     return sch
 
 
-def test_a_product_over_seven_threads_leaves_out_the_idle_lanes(run):
+def test_a_product_over_seven_threads_leaves_out_the_idle_lanes(run, gpu):
     b = np.zeros(1, "int32")
-    run(spread(row_reduction(te.prod, 1, 7), 7), "cuda", np.arange(1, 8, dtype="int32")[None], b)
+    run(spread(row_reduction(te.prod, 1, 7), 7), gpu, np.arange(1, 8, dtype="int32")[None], b)
     assert b[0] == 5040
 
 
@@ -37,54 +37,55 @@ def test_a_product_over_seven_threads_leaves_out_the_idle_lanes(run):
     "threads, rows",
     [(2, 1), (3, 1), (3, 13), (8, 5), (32, 3), (33, 3), (64, 3), (100, 1), (5, 40), (320, 3), (1024, 1)],
 )
-def test_each_row_gets_its_own_maximum_and_sum_from_any_number_of_threads(run, threads, rows, axes):
+def test_each_row_gets_its_own_maximum_and_sum_from_any_number_of_threads(run, gpu, threads, rows, axes):
     a = numbers(17, 157)
     for reducer, expected in [(te.max, a.max(1)), (te.sum, a.sum(1))]:
         b = np.zeros(17, "int32")
-        run(spread(row_reduction(reducer, 17, 157), threads, rows, axes), "cuda", a, b)
+        run(spread(row_reduction(reducer, 17, 157), threads, rows, axes), gpu, a, b)
         np.testing.assert_array_equal(b, expected)
 
 
 @pytest.mark.parametrize("axes", ["xy", "yz", "xz"])
-def test_a_reduction_may_span_two_axes(run, axes):
+def test_a_reduction_may_span_two_axes(run, gpu, axes):
     sch = row_reduction(te.sum, 7, 50)
     row, k = sch.get_loops("B")
     _, first, second = sch.split(k, [None, 3, 6])
     for loop, axis in zip([row, first, second], [*(set("xyz") - set(axes)), *axes], strict=True):
         sch.bind(loop, f"threadIdx.{axis}")
     a, b = numbers(7, 50), np.zeros(7, "int32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(1))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "float16", "float64"])
 @pytest.mark.parametrize("columns", [0, 1, 45])
-def test_an_init_counts_once_even_if_the_row_is_empty(run, dtype, columns):
+def test_an_init_counts_once_even_if_the_row_is_empty(run, gpu, dtype, columns):
     sch = spread(row_reduction(te.sum, te.var("m"), te.var("n"), dtype, init=5), 40)
     a, b = (numbers(3, columns) % 7).astype(dtype), np.zeros(3, dtype)
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(1, dtype) + 5)
 
 
-def test_a_maximum_across_threads_is_nan_if_any_term_is(run):
+def test_a_maximum_across_threads_is_nan_if_any_term_is(run, gpu):
     a, b = np.array([[4, np.nan, 9], [np.nan, 1, 2], [-3, -2, -5]], "float32"), np.zeros(3, "float32")
-    run(spread(row_reduction(te.max, 3, 3, "float32"), 3), "cuda", a, b)
+    run(spread(row_reduction(te.max, 3, 3, "float32"), 3), gpu, a, b)
     np.testing.assert_array_equal(b, a.max(1))
 
 
-def test_the_threads_may_be_the_outermost_loop_and_as_many_as_a_size_says(run):
+def test_the_threads_may_be_the_outermost_loop_and_as_many_as_a_size_says(run, gpu):
     n = te.var("n")
     sch = row_reduction(te.sum, 3, n)
     row, k = sch.get_loops("B")
     sch.reorder(k, row)
     sch.bind(k, "threadIdx.x")
     a, b = numbers(3, 77), np.zeros(3, "int32")
-    assert run(sch, "cuda", a, b).source.count("__global__") == 1
+    source = run(sch, gpu, a, b).source
+    assert gpu != "cuda" or source.count("__global__") == 1
     np.testing.assert_array_equal(b, a.sum(1))
 
 
 @pytest.mark.parametrize("threads", [6, 32, 200])
-def test_an_argmax_across_threads(run, threads):
+def test_an_argmax_across_threads(run, gpu, threads):
     def larger(x, y):
         return tuple(T.Select(x[1] >= y[1], old, new) for old, new in zip(x, y, strict=True))
 
@@ -92,12 +93,12 @@ def test_an_argmax_across_threads(run, threads):
     A, k = te.placeholder((5, 131), "float32", "A"), te.reduce_axis((0, 131), "k")
     sch = td.Schedule(te.create_prim_func([A, *te.compute((5,), lambda i: argmax((k.var, A[i, k]), k), "B")]))
     a, where, largest = numbers(5, 131, dtype="float32"), np.zeros(5, "int32"), np.zeros(5, "float32")
-    run(spread(sch, threads), "cuda", a, where, largest)
+    run(spread(sch, threads), gpu, a, where, largest)
     np.testing.assert_array_equal([where, largest], [a.argmax(1), a.max(1)])
 
 
 @pytest.mark.parametrize("scope", ["local", "shared"])
-def test_every_thread_can_use_the_result(run, scope):
+def test_every_thread_can_use_the_result(run, gpu, scope):
     A, k = te.placeholder((5, 300), "int32", "A"), te.reduce_axis((0, 300), "k")
     M = te.compute((5,), lambda i: te.max(A[i, k], k), "M")
     sch = td.Schedule(te.create_prim_func([A, te.compute((5, 300), lambda i, j: A[i, j] - M[i], "B")]))
@@ -109,11 +110,11 @@ def test_every_thread_can_use_the_result(run, scope):
     sch.bind(thread, "threadIdx.x")
     sch.bind(sch.split(sch.get_loops("M")[-1], [None, 96])[1], "threadIdx.x")
     a, b = numbers(5, 300), np.zeros((5, 300), "int32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a - a.max(1, keepdims=True))
 
 
-def test_a_reduction_in_a_loop_adds_to_what_a_separate_init_left(run):
+def test_a_reduction_in_a_loop_adds_to_what_a_separate_init_left(run, gpu):
     sch = row_reduction(te.sum, 6, 150, init=-4)
     row, k = sch.get_loops("B")
     sch.bind(sch.split(row, [2, None])[0], "blockIdx.x")
@@ -121,7 +122,7 @@ def test_a_reduction_in_a_loop_adds_to_what_a_separate_init_left(run):
     sch.decompose_reduction("B", outer)
     sch.bind(inner, "threadIdx.x")
     a, b = numbers(6, 150), np.zeros(6, "int32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(1) - 4)
 
 
@@ -140,7 +141,7 @@ def test_an_update_that_cannot_be_regrouped_is_refused(combine):
 
 
 @pytest.mark.parametrize("threads, length", [(3, 3), (32, 3), (70, 41)])
-def test_an_explicit_reduction_combines_only_those_who_take_part(run, threads, length):
+def test_an_explicit_reduction_combines_only_those_who_take_part(run, gpu, threads, length):
     @T.prim_func
     def smallest(A: T.Buffer((2, length), "int32"), B: T.Buffer((2, threads), "int32")):
         for row in T.thread_binding(2, "threadIdx.y"):
@@ -151,12 +152,12 @@ def test_an_explicit_reduction_combines_only_those_who_take_part(run, threads, l
                 B[row, t] = least[0]
 
     a, b = numbers(2, length) + 3003, np.zeros((2, threads), "int32")
-    run(smallest, "cuda", a, b)
+    run(smallest, gpu, a, b)
     np.testing.assert_array_equal(b, np.repeat(a.min(1, keepdims=True), threads, 1))
 
 
 @pytest.mark.intrinsics("thread_all_reduce")
-def test_an_explicit_reduction_of_a_pair_in_a_native_kernel(run):
+def test_an_explicit_reduction_of_a_pair_in_a_native_kernel(run, gpu):
     @T.prim_func
     def both(A: T.Buffer((4, 96), "float32"), B: T.Buffer((4, 2), "float32")):
         with T.kernel():
@@ -169,7 +170,7 @@ def test_an_explicit_reduction_of_a_pair_in_a_native_kernel(run):
                     B[row, t] = out[t]
 
     a, b = numbers(4, 96, dtype="float32"), np.zeros((4, 2), "float32")
-    run(both, "cuda", a, b)
+    run(both, gpu, a, b)
     np.testing.assert_array_equal(b.T, [a.sum(1), a.max(1)])
 
 
@@ -183,7 +184,7 @@ def test_an_explicit_reduction_needs_a_reducer():
 
 
 @pytest.mark.parametrize("threads", [2, 4])
-def test_a_reducer_that_branches_sees_nothing_from_the_missing_lanes_of_a_warp(run, threads):
+def test_a_reducer_that_branches_sees_nothing_from_the_missing_lanes_of_a_warp(run, gpu, threads):
     @T.prim_func
     def argmax(A: T.Buffer((1, threads), "int32"), most: T.Buffer((1,), "int32"), at: T.Buffer((1,), "int32")):
         for row, column in T.grid(1, threads):
@@ -198,24 +199,24 @@ def test_a_reducer_that_branches_sees_nothing_from_the_missing_lanes_of_a_warp(r
                 at[i] = place
 
     a, most, at = numbers(1, threads), np.zeros(1, "int32"), np.zeros(1, "int32")
-    run(spread(td.Schedule(argmax), threads), "cuda", a, most, at)
+    run(spread(td.Schedule(argmax), threads), gpu, a, most, at)
     assert (most[0], at[0]) == (a.max(), a.argmax())
 
 
 @pytest.mark.parametrize("columns", [0, 5])
 @pytest.mark.parametrize("is_symbolic", [False, True])
-def test_a_sum_across_no_threads_is_still_stored(run, columns, is_symbolic):
+def test_a_sum_across_no_threads_is_still_stored(run, gpu, columns, is_symbolic):
     sch = row_reduction(te.sum, 3, te.var("n") if is_symbolic else columns)
     for loop, axis in zip(sch.get_loops("B"), ["blockIdx.x", "threadIdx.x"], strict=True):
         sch.bind(loop, axis)
     a, b = numbers(3, columns), np.ones(3, "int32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     np.testing.assert_array_equal(b, a.sum(1))
 
 
-def test_the_count_of_threads_may_be_a_quotient_of_a_size(run):
+def test_the_count_of_threads_may_be_a_quotient_of_a_size(run, gpu):
     sch = row_reduction(te.sum, 1, te.var("n"))
     sch.bind(sch.split(sch.get_loops("B")[1], [None, 3])[0], "threadIdx.x")
     a, b = numbers(1, 50), np.ones(1, "int32")
-    run(sch, "cuda", a, b)
+    run(sch, gpu, a, b)
     assert b[0] == a.sum()

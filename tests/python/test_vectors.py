@@ -26,7 +26,7 @@ def values(dtype, *shape):
 
 
 def threads(target, count):
-    return T.thread_binding(count, "threadIdx.x") if target == "cuda" else T.serial(count)
+    return T.thread_binding(count, "threadIdx.x") if target != "llvm" else T.serial(count)
 
 
 def evaluate_in_lanes(run, target, lanes, count, expressions, *inputs):
@@ -39,7 +39,7 @@ def evaluate_in_lanes(run, target, lanes, count, expressions, *inputs):
     schedule = td.Schedule(te.create_prim_func([*sources, *results]))
     outer, inner = schedule.split(schedule.get_loops("out")[0], [None, lanes])
     schedule.vectorize(inner)
-    if target == "cuda":
+    if target != "llvm":
         schedule.bind(outer, "threadIdx.x")
     run(schedule, target, *inputs, *outputs)
     return dict(zip(names, outputs, strict=True))
@@ -84,7 +84,7 @@ def test_lanes_are_gathered_broadcast_guarded_and_computed(run, target, dtype, l
 @pytest.mark.parametrize(("dtype", "lanes"), SOME_PAIRS)
 def test_buffers_of_vectors_are_moved_cast_and_shuffled_whole(run, target, dtype, lanes):
     vector, wide = f"{dtype}x{lanes}", f"float32x{lanes}"
-    scope = "shared" if target == "cuda" else "global"
+    scope = "shared" if target != "llvm" else "global"
 
     @T.prim_func
     def mix(A: T.Buffer((ROWS,), vector), B: T.Buffer((ROWS, 4), vector), C: T.Buffer((ROWS,), wide)):
@@ -134,7 +134,7 @@ def test_a_vector_loop_over_vector_elements_joins_them(run, target):
 
     a, w, b = values("int8", ROWS, 4, 4), values("int8", 1, 4), np.zeros((ROWS, 4), "int32")
     source = run(scale, target, a, w, b).source
-    assert ("(const uint4*)&A[" if target == "cuda" else "<16 x i8>") in source
+    assert {"cuda": "(const uint4*)&A[", "llvm": "<16 x i8>"}.get(target, "") in source
     expected = np.dstack([a, np.tile(w, (ROWS, 4, 1))])[..., [3, 5, 1, 0]] * w + np.arange(4, dtype="int8")[:, None]
     expected[:, 1] = a[:, 1]
     np.testing.assert_array_equal(b, expected.copy().view("int32")[..., 0])
@@ -184,7 +184,7 @@ def test_the_tail_guard_of_fused_symbolic_loops_is_not_proved_away(run, target, 
     if is_vector:
         inner, lane = schedule.split(inner, [None, 4])
         schedule.vectorize(lane)
-    if target == "cuda":
+    if target != "llvm":
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
     out = np.full(400, 7777, "int32")

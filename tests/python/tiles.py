@@ -31,7 +31,7 @@ def check_product(run, sch, target, m, n, k, dtype="float32"):
 
 def launched(sch, target):
     """On a GPU, each nest that is not yet a kernel becomes one of a single thread."""
-    if target != "cuda" or "Idx." in sch.mod.script():
+    if target == "llvm" or "Idx." in sch.mod.script():
         return sch
     nests = [(sch.get_loops(block) or [block])[0] for block in sch.get_child_blocks("root")]
     for nest in {sch.get(nest).var if isinstance(nest, td.LoopRV) else nest: nest for nest in nests}.values():

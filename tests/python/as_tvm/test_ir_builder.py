@@ -37,7 +37,7 @@ def test_branches_and_a_while_loop_count_collatz_steps(run):
     assert out.tolist() == [0, 1, 7, 2, 5, 8, 16, 3, 19, 6, 14, 9]
 
 
-def test_two_kernels_share_thread_axes_and_one_has_a_barrier(run):
+def test_two_kernels_share_thread_axes_and_one_has_a_barrier(run, gpu):
     A, B, total = tir.decl_buffer((3, 40), "int32", "A"), tir.decl_buffer((120,), "int32"), tir.decl_buffer((), "int32")
     ib = tir.ir_builder.create()
     a, b = ib.buffer_ptr(A), ib.buffer_ptr(B)
@@ -55,7 +55,7 @@ def test_two_kernels_share_thread_axes_and_one_has_a_barrier(run):
             address = tir.call_intrin("handle", "tir.address_of", ib.buffer_ptr(total)[0])
             ib.emit(tir.call_intrin("int32", "tir.atomic_add", address, b[tx.var]))
     x, y, z = values(3, 40), np.zeros(120, "int32"), np.zeros((), "int32")
-    run(tir.PrimFunc([A, B, total], ib.get()), "cuda", x, y, z)
+    run(tir.PrimFunc([A, B, total], ib.get()), gpu, x, y, z)
     np.testing.assert_array_equal(y, x[:, ::-1].ravel())
     assert z == y[:50].sum()
 

@@ -41,10 +41,10 @@ def test_a_function_made_of_constructors_runs(run, target):
     assert out.tolist() == [0, 0, 5, -1, 6, 7]
 
 
-def test_an_attribute_launches_threads(run):
+def test_an_attribute_launches_threads(run, gpu):
     A, tx = tir.decl_buffer((5,), "int32"), tir.IterVar(None, "tx", tir.IterVar.ThreadIndex, "threadIdx.x")
     out = np.zeros(5, "int32")
-    run(tir.PrimFunc([A], tir.AttrStmt(tx, "thread_extent", 5, tir.BufferStore(A, tx * -2, [tx]))), "cuda", out)
+    run(tir.PrimFunc([A], tir.AttrStmt(tx, "thread_extent", 5, tir.BufferStore(A, tx * -2, [tx]))), gpu, out)
     assert out.tolist() == [0, -2, -4, -6, -8]
 
 

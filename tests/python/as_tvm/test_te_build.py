@@ -61,7 +61,7 @@ def test_external_code_comes_from_an_ir_builder(run, target, has_own_buffer):
     def reverse(ins, outs):
         ib = tir.ir_builder.create()
         source, result = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
-        if target == "cuda":
+        if target != "llvm":
             thread = te.thread_axis("threadIdx.x")
             ib.scope_attr(thread, "thread_extent", 11)
             result[thread] = source[10 - thread]
@@ -77,13 +77,13 @@ def test_external_code_comes_from_an_ir_builder(run, target, has_own_buffer):
     np.testing.assert_array_equal(y, X[::-1])
 
 
-def test_a_store_predicate_is_written_with_equal(run):
+def test_a_store_predicate_is_written_with_equal(run, gpu):
     s, (A, B) = scaled(3)
     thread = te.thread_axis("threadIdx.x")
     s[B].bind(s[B].leaf_iter_vars[1], thread)
     s[B].set_store_predicate(te.any(thread.var.equal(0), thread.equal(3)))
     y = np.zeros(11, "int32")
-    run(tvm.lower(s, [A, B]), "cuda", X, y)
+    run(tvm.lower(s, [A, B]), gpu, X, y)
     np.testing.assert_array_equal(y, 3 * X * np.isin(np.arange(11) % 4, [0, 3]))
 
 

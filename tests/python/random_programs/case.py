@@ -1,6 +1,7 @@
 """A program with its arguments and its right results, against which schedules are checked."""
 
 import numpy as np
+from targets import lack_named_by
 
 import treadle as td
 from treadle.schedule.testing import verify_trace_roundtrip
@@ -36,23 +37,29 @@ class Case:
         self.call = call
 
     def check(self, module, target):
+        """Says what became of it."""
+        try:
+            executable = td.compile(module, target=target, use_async_copy=True)
+        except td.Error as error:
+            if feature := lack_named_by(error, target):
+                return f"refused for {feature} on {target}"
+            raise
         arrays = {name: array.copy() for name, array in self.before.items()}
-        self.call(td.compile(module, target=target, use_async_copy=True), target, *arrays.values(), *self.scalars)
+        self.call(executable, target, *arrays.values(), *self.scalars)
         for name, array in arrays.items():
             np.testing.assert_array_equal(array, self.expected[name], err_msg=f"in {name}", strict=True)
+        return f"right on {target}"
 
     def check_schedule(self, sch, target, replays):
-        """Says what became of it."""
         if replays:
             verify_trace_roundtrip(sch, self.function)
         try:
-            self.check(sch.mod, target)
+            return self.check(sch.mod, target)
         except (td.ProgramError, td.DeviceError) as error:
             allowed = LATE_REFUSALS[:2] if target == "llvm" else LATE_REFUSALS
             if reason := next((reason for reason in allowed if reason in str(error)), None):
                 return f"refused late on {target}: ... {reason} ..."
             raise
-        return f"right on {target}"
 
     def shrunk(self, lines, seed, target, error):
         """Few of the steps that still raise such an error, and that error."""

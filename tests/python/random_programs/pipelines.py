@@ -80,9 +80,9 @@ class RandomPipeline:
         return _Loop(counter, extent, random_annotations(random, count + 1), own, body)
 
     def script(self, target):
-        threads = f"T.thread_binding({THREADS}, 'threadIdx.x')" if target == "cuda" else f"range({THREADS})"
-        each = f"for t in {threads}: " if self.binds_each_statement or target != "cuda" else ""
-        outer = "b in T.thread_binding(1, 'blockIdx.x')" if target == "cuda" else "b in range(1)"
+        threads = f"T.thread_binding({THREADS}, 'threadIdx.x')" if target != "llvm" else f"range({THREADS})"
+        each = f"for t in {threads}: " if self.binds_each_statement or target == "llvm" else ""
+        outer = "b in T.thread_binding(1, 'blockIdx.x')" if target != "llvm" else "b in range(1)"
 
         def lines(loop):
             yield f"for {loop.counter} in T.serial({loop.extent}, annotations={loop.annotations}):"
