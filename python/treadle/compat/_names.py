@@ -19,6 +19,7 @@ from treadle.compat import (
     _testing,
     _utils,
 )
+from treadle.script import layout, tile
 
 
 def _from(module: ModuleType, names: str = "") -> dict[str, object]:
@@ -116,8 +117,8 @@ MODULES: Mapping[str, Mapping[str, object] | Callable[[], Mapping[str, object]] 
     "tvm.script.ir": _from(script.ir),
     "tvm.script.tir": script.tir,
     "tvm.script.tirx": script.tirx,
-    "tvm.script.tirx.tile": script.tirx.tile,
-    "tvm.tirx.layout": script.tirx.layout,
+    "tvm.script.tirx.tile": tile,
+    "tvm.tirx.layout": layout,
     "tvm.te": {**_from(te), "create_prim_func": _spellings.create_prim_func},
     "tvm.te.schedule": _from(te, "Schedule Stage create_schedule"),
     "tvm.te.tensor": _from(te, "Operation Tensor"),

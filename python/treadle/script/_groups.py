@@ -1,7 +1,5 @@
 """The threads that work together on a tile, and the loops that they share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from treadle import _core
@@ -23,14 +21,8 @@ class GroupFrame(Frame):
         return body if self.condition is None else Stmt._make("If", condition=self.condition, then=body)
 
 
-class _CallFrame(GroupFrame):
+class CallFrame(GroupFrame):
     """Around one call, such as `T.cta.copy(...)`."""
-
-
-@contextmanager
-def for_one_call(group: str) -> Iterator[None]:
-    with _CallFrame(group):
-        yield
 
 
 def current_group(default: str = "thread") -> str:

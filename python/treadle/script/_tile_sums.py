@@ -181,6 +181,3 @@ def product(*operands: object) -> None:
 def gemm_wait(pending: object = 0) -> None:
     """Waits until only the latest `pending` of this thread's products with `wait=False` may be running."""
     Call("void", "gemm_wait", [pending])
-
-
-SUMS: dict[str, Callable[..., None]] = {**{op: reduction(op) for op in _COMBINERS}, "gemm": gemm}

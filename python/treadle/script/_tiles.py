@@ -1,11 +1,10 @@
 """Tiles as operands, and the tile primitives that work element by element. Each is a nest of `spread` loops."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from treadle import _core, _operators
+from treadle import _core
 from treadle._core import Buffer, BufferRegion, Expr
 from treadle._sites import program_error
 from treadle._transform import simplify
@@ -200,18 +199,8 @@ def fma(dst: object, src: object, scale: object, bias: object) -> None:
     elementwise(dst, lambda x, factor, term: x * factor + term, src, scale, bias)
 
 
-ELEMENTWISE: dict[str, Callable[..., None]] = {
-    **{each.__name__: each for each in (copy, copy_async, fill, zero, cast, fma)},
-    "memset": fill,
-    "permute_layout": lambda dst, src: elementwise(dst, _same, src, is_copy=True),
-    **{name: unary(getattr(_operators, name)) for name in ("sqrt", "exp", "exp2", "log2")},
-    "reciprocal": unary(lambda x: 1 / x),
-    "silu": unary(lambda x: x * _operators.sigmoid(x)),
-    **{name: binary(getattr(operator, name)) for name in ("add", "sub", "mul")},
-    "fdiv": binary(operator.truediv),
-    "maximum": binary(_operators.max),
-    "minimum": binary(_operators.min),
-}
+def permute_layout(dst: object, src: object) -> None:
+    elementwise(dst, _same, src, is_copy=True)
 
 
 # The calls that the IR keeps, as they are printed.

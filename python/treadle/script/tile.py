@@ -1,31 +1,53 @@
 """The tile primitives, for one thread and for each group: `T.tile.copy`, `T.tile.cta.copy`. See docs/tiles.md."""
 
-import inspect
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+import inspect as _inspect
+import operator as _operator
+from collections.abc import Callable as _Callable
+from typing import Any as _Any
 
-from treadle._core import Buffer, BufferRegion
+from treadle import _core, _operators
 from treadle.script import _builder, _groups, _tile_sums, _tiles
 
 
-def _primitive(function: Callable[..., None], group: str | None = None) -> Callable[..., None]:
-    """Takes what TVM's variants need or tune, and drops it. A keyword that is nearly one of ours is a mistake."""
-    own = inspect.signature(function).parameters
+def _primitive(function: _Callable[..., None]) -> _Callable[..., None]:
+    """Drops the keywords that TVM's variants need or tune. One that is nearly ours is left to fail as a mistake."""
+    own = _inspect.signature(function).parameters
 
-    def call(*args: Any, **kwargs: Any) -> None:
+    def call(*args: _Any, **kwargs: _Any) -> None:
         import difflib
 
-        known = {key: value for key, value in kwargs.items() if difflib.get_close_matches(key, own, 1, 0.7)}
         _builder.current().names = []
-        with _groups.for_one_call(group) if group else nullcontext():
-            function(*args, **known)
+        function(*args, **{key: value for key, value in kwargs.items() if difflib.get_close_matches(key, own, 1, 0.7)})
 
     call.__doc__ = function.__doc__
     return call
 
 
-_FUNCTIONS = {**_tiles.ELEMENTWISE, **_tile_sums.SUMS}
+copy = _primitive(_tiles.copy)
+copy_async = _primitive(_tiles.copy_async)
+permute_layout = _primitive(_tiles.permute_layout)
+fill = memset = _primitive(_tiles.fill)
+zero = _primitive(_tiles.zero)
+cast = _primitive(_tiles.cast)
+sqrt = _primitive(_tiles.unary(_operators.sqrt))
+exp = _primitive(_tiles.unary(_operators.exp))
+exp2 = _primitive(_tiles.unary(_operators.exp2))
+log2 = _primitive(_tiles.unary(_operators.log2))
+reciprocal = _primitive(_tiles.unary(lambda x: 1 / x))
+silu = _primitive(_tiles.unary(lambda x: x * _operators.sigmoid(x)))
+add = _primitive(_tiles.binary(_operator.add))
+sub = _primitive(_tiles.binary(_operator.sub))
+mul = _primitive(_tiles.binary(_operator.mul))
+fdiv = _primitive(_tiles.binary(_operator.truediv))
+maximum = _primitive(_tiles.binary(_operators.max))
+minimum = _primitive(_tiles.binary(_operators.min))
+fma = _primitive(_tiles.fma)
+sum = _primitive(_tile_sums.reduction("sum"))
+max = _primitive(_tile_sums.reduction("max"))
+min = _primitive(_tile_sums.reduction("min"))
+gemm = _primitive(_tile_sums.gemm)
+
+_PRIMITIVES = {name: member for name, member in globals().items() if not name.startswith("_")}
 
 
 class _Group:
@@ -38,43 +60,45 @@ class _Group:
         return _groups.GroupFrame(self._group, guard)
 
     def __dir__(self) -> list[str]:
-        return [*_FUNCTIONS, "spread"]
+        return [*_PRIMITIVES, "spread"]
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name == "spread":
-            return lambda *extents: _groups.spread(*extents, group=self._group)
-        if name not in _FUNCTIONS:
-            raise AttributeError(f"there is no tile primitive `{name}`; there are {', '.join(sorted(_FUNCTIONS))}")
-        return _primitive(_FUNCTIONS[name], self._group)
+    def spread(self, *extents: object) -> _builder.Frame:
+        return _groups.spread(*extents, group=self._group)
+
+    def __getattr__(self, name: str) -> _Callable[..., None]:
+        if name not in _PRIMITIVES:
+            raise AttributeError(f"there is no tile primitive `{name}`; there are {', '.join(sorted(_PRIMITIVES))}")
+
+        def call(*args: _Any, **kwargs: _Any) -> None:
+            with _groups.CallFrame(self._group):
+                _PRIMITIVES[name](*args, **kwargs)
+
+        return call
 
 
-thread, warp, warpgroup, cta, cluster = map(_Group, ("thread", "warp", "warpgroup", "cta", "cluster"))
-wg = warpgroup
+thread = _Group("thread")
+warp = _Group("warp")
+warpgroup = wg = _Group("warpgroup")
+cta = _Group("cta")
+cluster = _Group("cluster")
 
 # What printed functions call.
-region, copy_bulk, product = _tiles.region, _tiles.copy_bulk, _tile_sums.product
-
-__all__ = [*_FUNCTIONS, "cluster", "cta", "thread", "warp", "warpgroup", "wg"]
-
-
-def __getattr__(name: str) -> Callable[..., None]:
-    if name not in _FUNCTIONS:
-        raise AttributeError(f"there is no tile primitive `{name}`")
-    return _primitive(_FUNCTIONS[name])
+region = _tiles.region
+copy_bulk = _tiles.copy_bulk
+product = _tile_sums.product
 
 
-def _also_for_values(name: str, for_values: Callable[..., Any], operands: int) -> Callable[..., Any]:
-    """One name for a tile primitive and for a function of so many values, which may be slices that load vectors."""
-    for_tiles = __getattr__(name)
+def _or_function(name: str, most_operands: float = float("inf")) -> _Callable[..., _Any]:
+    """One name for a primitive and for a function of values, which may be slices that load vectors."""
+    of_tiles, of_values = _PRIMITIVES[name], getattr(_operators, name)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: _Any, **kwargs: _Any) -> _Any:
         kinds = {type(each) for each in (*args, *kwargs.values())}
-        if Buffer in kinds:
-            return for_tiles(*args, **kwargs)
         builder = _builder.current_or_none()
-        has_result = not (builder and builder.call_is_statement) and len(args) <= operands
-        return (for_values if has_result or BufferRegion not in kinds else for_tiles)(*args, **kwargs)
+        gives_nothing = (builder and builder.call_is_statement) or len(args) > most_operands
+        takes_tiles = _core.Buffer in kinds or (_core.BufferRegion in kinds and gives_nothing)
+        return (of_tiles if takes_tiles else of_values)(*args, **kwargs)
 
     call.__name__ = call.__qualname__ = name
-    call.__doc__ = for_values.__doc__
+    call.__doc__ = of_values.__doc__
     return call

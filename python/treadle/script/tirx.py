@@ -3,7 +3,7 @@
 from contextlib import suppress as _suppress
 from typing import Any as _Any
 
-from treadle import _core, _operators
+from treadle import _core
 from treadle._operators import *  # noqa: F403
 from treadle.script import (
     _blocks,
@@ -107,7 +107,11 @@ init = _blocks.init
 # Threads.
 kernel = _kernels.KernelFrame
 device_entry = _kernels.device_entry
-cluster, cta, warpgroup, wg, warp, thread = tile.cluster, tile.cta, tile.warpgroup, tile.wg, tile.warp, tile.thread
+cluster = tile.cluster
+cta = tile.cta
+warpgroup = wg = tile.warpgroup
+warp = tile.warp
+thread = tile.thread
 cluster_id = _kernels.ids_of_kind("cluster_id")
 cta_id_in_cluster = _kernels.ids_of_kind("cta_id_in_cluster")
 cta_id = _kernels.ids_of_kind("cta_id")
@@ -135,29 +139,35 @@ launch_thread = _kernels.launch_thread
 attr = _kernels.attr
 
 # Tiles.
-TileLayout, SwizzleLayout, ComposeLayout = layout.TileLayout, layout.SwizzleLayout, layout.ComposeLayout
-S, R = layout.S, layout.R
+TileLayout = layout.TileLayout
+SwizzleLayout = layout.SwizzleLayout
+ComposeLayout = layout.ComposeLayout
+S = layout.S
+R = layout.R
 alloc_accumulator = _tile_sums.alloc_accumulator
 alloc_like = _tile_sums.alloc_like
 spread = _groups.spread
-copy, copy_async, permute_layout = tile.copy, tile.copy_async, tile.permute_layout
-fill, memset, zero = tile.fill, tile.memset, tile.zero
-reciprocal, silu = tile.reciprocal, tile.silu
-sub, mul, fdiv, maximum, minimum = tile.sub, tile.mul, tile.fdiv, tile.maximum, tile.minimum
+copy = tile.copy
+copy_async = tile.copy_async
+permute_layout = tile.permute_layout
+fill = memset = tile.fill
+zero = tile.zero
+reciprocal = tile.reciprocal
+silu = tile.silu
+sub = tile.sub
+mul = tile.mul
+fdiv = tile.fdiv
+maximum = tile.maximum
+minimum = tile.minimum
 sum = tile.sum
-gemm, gemm_wait = tile.gemm, _tile_sums.gemm_wait
-for _name, _count in {
-    "add": 2,
-    "cast": 2,
-    "exp": 1,
-    "exp2": 1,
-    "fma": 3,
-    "log2": 1,
-    "max": 99,
-    "min": 99,
-    "sqrt": 1,
-}.items():
-    globals()[_name] = tile._also_for_values(_name, getattr(_operators, _name), _count)
+gemm = tile.gemm
+gemm_wait = _tile_sums.gemm_wait
+globals().update(
+    {name: tile._or_function(name, 1) for name in ("exp", "exp2", "log2", "sqrt")},
+    add=tile._or_function("add", 2),
+    fma=tile._or_function("fma", 3),
+    **{name: tile._or_function(name) for name in ("cast", "max", "min")},
+)
 
 # The older calls for tensor cores and asynchronous copies.
 ptx_legacy = _instructions.Namespace("ptx_legacy")
