@@ -55,7 +55,7 @@ Code ExpressionWriter::operator()(const Expr& expr) {
       },
       [&](const Not& node) { return prefix("!", code(node.value)); },
       [&](const Select& node) { return choice(code(node.condition), code(node.then), code(node.otherwise)); },
-      [&](const Load& load) { return dialect_.load(expr.type(), element(load.buffer, load.indices)); },
+      [&](const Load& load) { return dialect_.load(load, element(load.buffer, load.indices)); },
       [&](const AddressOf& address) { return prefix("&", element(address.buffer, address.indices)); },
       [&](const Broadcast& node) { return dialect_.vector(expr.type(), std::vector(node.lanes, code(node.value))); },
       [&](const Ramp&) { return lane_by_lane(expr.type(), [&](int lane) { return extract_lane(expr, lane); }); },
@@ -69,7 +69,7 @@ Code ExpressionWriter::lane_by_lane(DataType type, FunctionRef<Expr(int)> lane_a
 }
 
 Code ExpressionWriter::wrapped(DataType type, const Code& value) {
-  return is_promoted(type) ? cast_to(dialect_.type_name(type), value) : value;
+  return is_promoted(type) ? dialect_.cast(type, value) : value;
 }
 
 Code ExpressionWriter::write(const Cast& node) {
@@ -79,10 +79,11 @@ Code ExpressionWriter::write(const Cast& node) {
     return lane_by_lane(node.type, [&](int lane) { return cast(node.type.element(), extract_lane(node.value, lane)); });
   }
   Code value = (*this)(node.value);
-  if (node.type == from || promotes_to(node.type, from)) return value;
+  if (node.type == from) return value;
   if (auto special = dialect_.convert(node.type, from, value)) return *special;
+  if (promotes_to(node.type, from)) return value;
   if (node.type.is_bool()) return infix(value, "!=", number("0"));
-  return cast_to(dialect_.type_name(node.type), value);
+  return dialect_.cast(node.type, value);
 }
 
 Code ExpressionWriter::write(const Reinterpret& node) {
@@ -101,7 +102,17 @@ Code ExpressionWriter::write(const Binary& node) {
   // A shift's count needs no suffix, since its type has no say in the result.
   const Code b = is_shift(node.op) && as_int(node.b) ? number(std::to_string(*as_int(node.b))) : (*this)(node.b);
   if (auto special = dialect_.operate(node.op, type, a, b)) return *special;
-  if (node.op == mul && type == uint_type(16)) a = cast_to(dialect_.type_name(kUInt32), a);  // too big for an int
+  if (node.op == min || node.op == max) {
+    // Both operands are cast, since C may have promoted only one of them.
+    const DataType whole = is_promoted(type) ? kInt32 : type;
+    if (whole != type) return call_to(to_string(node.op), {dialect_.cast(whole, a), dialect_.cast(whole, b)});
+    if (!type.is_float()) return call_to(to_string(node.op), {a, b});
+    const std::string_view name = node.op == min ? "minimum" : "maximum";
+    dialect_.define_function(fmt::format("{0} {1}{2}({0} a, {0} b)", dialect_.type_name(type), name, type.bits),
+                             fmt::format("return isnan(a) || a {} b ? a : b;", node.op == min ? '<' : '>'));
+    return call_to(fmt::format("{}{}", name, type.bits), {a, b});
+  }
+  if (node.op == mul && type == uint_type(16)) a = dialect_.cast(kUInt32, a);  // too big for an int
   const Code result = infix(a, symbol(node.op), b);
   const bool may_leave_range = node.op <= mul || node.op == shift_left || (node.op == div && type.is_signed());
   return may_leave_range ? wrapped(type, result) : result;
@@ -126,7 +137,7 @@ Code ExpressionWriter::write(const Call& node) {
   if (!is_identifier(function)) throw ProgramError("{} is not the name of a C function", operands[0]);
   const Code result = call_to(function, {operands.begin() + 1, operands.end()});
   // The function may return another type than the program says.
-  return node.type.is_void() ? result : cast_to(dialect_.type_name(node.type), result);
+  return node.type.is_void() ? result : dialect_.cast(node.type, result);
 }
 
 }  // namespace treadle::c

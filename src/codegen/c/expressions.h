@@ -14,6 +14,8 @@ class ExpressionWriter {
   /// The first buffer over some storage also names its `data`.
   const std::string& declare(const Buffer& buffer);
 
+  Names& names() { return names_; }
+
   /// `expr` is a shallow tree: see name_values.h.
   Code operator()(const Expr& expr);
   /// The first element of an access.

@@ -19,42 +19,51 @@ constexpr size_t kDeepestIndent = 40;
 /// Every name in a kernel is unique, so only control flow opens a block.
 class KernelWriter {
  public:
-  KernelWriter(Dialect& dialect, const Names& names, std::string& text)
-      : dialect_(dialect), code_(dialect, names), text_(text) {}
+  KernelWriter(Dialect& dialect, const Names& names) : dialect_(dialect), code_(dialect, names) {}
 
-  void write(const Function& kernel, const std::string& name) {
+  std::string write(const Function& kernel, const std::string& name) && {
     const auto* launch = kernel.body.as<Launch>();
     ensure(launch != nullptr, "a GPU kernel is one launch");
     const Stmt body = name_values(launch->body);
     written_ = storage_use(body).written;
     used_ = variables_in(body);
 
-    std::vector<Code> parameters;
+    std::vector<NamedParameter> named;
     for (const auto& [var, buffer] : kernel.parameters) {
-      parameters.push_back(
-          {buffer ? dialect_.parameter(buffer, written_.contains(var), code_.declare(buffer)) : declaration(var)});
+      named.push_back({var, buffer, buffer ? code_.declare(buffer) : code_.declare(var), written_.contains(var)});
     }
-    const auto [prefix, further] = dialect_.begin_kernel(*launch);
-    for (const std::string& parameter : further) parameters.push_back({parameter});
-    const std::string opening = fmt::format("{} {}(", prefix, name);
-    const size_t room = kLineWidth - std::min(kLineWidth, opening.size() + std::size(") {"));
-    line("{}{}) {{", opening, listed(parameters, room));
-    ++depth_;
+    const Opening opening = dialect_.begin_kernel(name, named, *launch, code_.names());
+    for (const std::string& first : opening.statements) start_ += fmt::format("  {};\n", first);
     for (const ThreadIndex& index : launch->indices) {
       if (used_.contains(index.var)) line("{} = {};", declaration(index.var), dialect_.thread_index(index.axis));
     }
     write(body);
-    --depth_;
-    line("}}");
+
+    std::vector<Code> parameters;
+    for (const std::string& parameter : opening.parameters) parameters.push_back({parameter});
+    const size_t last_line = opening.head.size() - (opening.head.rfind('\n') + 1);
+    const size_t room = kLineWidth - std::min(kLineWidth, last_line + std::size("() {"));
+    return fmt::format("{}{}{}({}) {{\n{}{}}}\n", before_, before_.empty() ? "" : "\n", opening.head,
+                       listed(parameters, room), start_, text_);
   }
 
  private:
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     for (const char letter : fmt::format(format, std::forward<Args>(args)...) + '\n') {
-      if (text_.ends_with('\n')) text_.append(2 * std::min(depth_, kDeepestIndent), ' ');
+      if (text_.empty() || text_.ends_with('\n')) text_.append(2 * std::min(depth_, kDeepestIndent), ' ');
       text_ += letter;
     }
+  }
+
+  void statement(const std::string& text) {
+    if (!text.empty()) line("{};", text);
+  }
+
+  void declare(const Declaration& declared) {
+    if (declared.place == Declaration::here) return statement(declared.text);
+    if (declared.place == Declaration::kernel_start) start_ += fmt::format("  {};\n", declared.text);
+    if (declared.place == Declaration::before_kernel) before_ += fmt::format("{};\n", declared.text);
   }
 
   std::string declaration(const Var& var) {
@@ -86,17 +95,18 @@ class KernelWriter {
     // Programs give a type even to a function that returns nothing.
     const auto* call = evaluate.value.as<Call>();
     const bool is_extern = call && call->intrinsic == Intrinsic::call_extern;
-    line("{};", code_(is_extern ? Call{kVoid, call->intrinsic, call->operands} : evaluate.value));
+    statement(code_(is_extern ? Call{kVoid, call->intrinsic, call->operands} : evaluate.value).text);
   }
 
   void write_lets(Stmt stmt) {
     std::vector<Stmt> lets;
     for (; stmt.as<Let>(); stmt = lets.back().as<Let>()->body) lets.push_back(stmt);
     std::span<const Stmt> rest = lets;
-    for (const Piece& piece : cut_into_pieces(lets)) {
+    const auto apart = dialect_.compiled_apart();
+    for (const Piece& piece : apart ? cut_into_pieces(lets) : std::vector<Piece>()) {
       rest = rest.subspan(piece.lets.size());
       for (const Var& result : piece.results) line("{};", declaration(result));
-      const auto [opening, closing] = dialect_.compiled_apart();
+      const auto [opening, closing] = *apart;
       line("{}", opening);
       ++depth_;
       write_values(piece.lets, piece.results);
@@ -139,7 +149,7 @@ class KernelWriter {
       extent = Var(loop.var.name() + "_extent", extent.type());
       line("{} = {};", declaration(Var::from(extent)), code_(loop.extent));
     }
-    if (loop.kind == LoopKind::unrolled) line("#pragma unroll");
+    if (loop.kind == LoopKind::unrolled) line("{}", dialect_.unroll_hint());
     const std::string counter = declaration(loop.var);
     line("for ({} = 0; {}; ++{}) {{", counter, code_(Binary{BinaryOp::lt, loop.var, extent}), code_(loop.var));
     write_inside(loop.body);
@@ -164,17 +174,16 @@ class KernelWriter {
   }
 
   void write_node(const Allocate& allocate) {
-    line("{};", dialect_.allocation(allocate.buffer, code_.declare(allocate.buffer)));
+    declare(dialect_.allocation(allocate.buffer, code_.declare(allocate.buffer)));
     write(allocate.body);
   }
 
   void write_node(const View& view) {
     const Buffer& buffer = view.buffer;
-    const std::string type = dialect_.pointer_type(buffer, written_.contains(buffer->data));
-    const Code storage = code_(buffer->data);
-    Code start = cast_to(type, buffer->peer ? dialect_.in_peer(storage, code_(buffer->peer)) : storage);
-    if (buffer->offset) start = infix(start, "+", code_(buffer->offset));
-    line("{} {} = {};", type, code_.declare(buffer), start);
+    Code storage = code_(buffer->data);
+    if (buffer->peer) storage = dialect_.in_peer(storage, code_(buffer->peer));
+    const auto offset = buffer->offset ? std::optional(code_(buffer->offset)) : std::nullopt;
+    declare(dialect_.view(buffer, written_.contains(buffer->data), code_.declare(buffer), storage, offset));
     write(view.body);
   }
 
@@ -183,8 +192,10 @@ class KernelWriter {
 
   Dialect& dialect_;
   ExpressionWriter code_;
-  std::string& text_;
-  size_t depth_ = 0;
+  std::string before_;  // the declarations that come before the kernel
+  std::string start_;   // and those that open it
+  std::string text_;
+  size_t depth_ = 1;
   VarSet written_;
   VarSet used_;
 };
@@ -193,6 +204,7 @@ class KernelWriter {
 
 KernelSources emit_kernels(const std::vector<Function>& kernels, Dialect& dialect) {
   Names names;
+  names.reserve("minimum32 maximum32 minimum64 maximum64");
   dialect.reserve_names(names);
   for (const Function& kernel : kernels) {
     walk(kernel.body, [&](const Call& call) {
@@ -207,7 +219,7 @@ KernelSources emit_kernels(const std::vector<Function>& kernels, Dialect& dialec
     sources.names.push_back(names.claim(is_marked ? kernel.name : kernel.name + "_kernel"));
     if (!sources.text.empty()) sources.text += '\n';
     const SiteScope here(kernel.site);
-    KernelWriter(dialect, names, sources.text).write(kernel, sources.names.back());
+    sources.text += KernelWriter(dialect, names).write(kernel, sources.names.back());
   }
   return sources;
 }

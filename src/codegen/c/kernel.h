@@ -7,7 +7,7 @@
 namespace treadle::c {
 
 struct KernelSources {
-  std::string text;                ///< the definitions, without the dialect's helpers
+  std::string text;                ///< the kernels, which follow the dialect's `definitions`
   std::vector<std::string> names;  ///< the symbol of each kernel, in order
 };
 

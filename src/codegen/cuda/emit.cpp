@@ -31,12 +31,6 @@ constexpr std::string_view kBuiltIns =
 
 bool is_narrow_float(DataType type) { return type.is_float() && type.bits <= 16; }
 
-/// The shortest digits that read back as `value`, in the form of a float.
-std::string float_digits(auto value) {
-  const std::string digits = fmt::format("{}", value);
-  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
-}
-
 std::string launch_attributes(const Launch& launch) {
   Expr threads = int64(1);
   for (const ThreadIndex& index : launch.indices) {
@@ -81,6 +75,8 @@ class CudaDialect final : public c::Dialect {
   std::string prelude() const { return helpers_.text(); }
 
  private:
+  std::string_view language() const override { return "CUDA C"; }
+
   void reserve_names(c::Names& names) const override {
     names.reserve(kBuiltIns);
     names.reserve(cuda::kHelperNames);
@@ -94,34 +90,21 @@ class CudaDialect final : public c::Dialect {
 
   std::string type_name(DataType type) override {
     if (type.is_scalar()) return helpers_.type(type);
-    if (type.bits < 32) {  // held as words
-      return type_name(type.bytes() <= 4 ? uint_type(8 * type.bytes()) : kUInt32.with_lanes(type.bytes() / 4));
-    }
+    if (type.bits < 32) return type_name(held_as(type));
     if (type.is_float()) return fmt::format("{}{}", helpers_.type(type.element()), type.lanes);
     return fmt::format("{}{}{}", type.is_signed() ? "" : "u", type.bits == 32 ? "int" : "longlong", type.lanes);
   }
 
-  Code literal(const IntImm& number) override {
-    const auto [type, value] = number;
-    if (type.is_bool()) return {value != 0 ? "true" : "false"};
-    if (type.bits < 32) return c::number(std::to_string(value));
-    const std::string_view length = type.bits == 64 ? "LL" : "";
-    if (type.is_unsigned()) {
-      const auto bits = static_cast<uint64_t>(value);
-      return {bits < 0xFFFF ? fmt::format("{}u{}", bits, length) : fmt::format("{:#x}u{}", bits, length)};
-    }
-    // C reads -2147483648 as the negation of a number that an int cannot hold.
-    if (value == as_int(min_value(type))) return c::infix(literal(IntImm{type, value + 1}), "-", {"1"});
-    return c::number(fmt::format("{}{}", value, length));
-  }
-
+  using Dialect::literal;
   Code literal(const FloatImm& number) override {
     const auto [type, value] = number;
-    if (is_narrow_float(type) || !std::isfinite(value)) {
-      const std::string bits = fmt::format("{:#x} /* {} */", float_to_bits(type, value), value);
-      return reinterpret(type, uint_type(type.bits), {bits});
-    }
-    return c::number(type.bits == 32 ? float_digits(static_cast<float>(value)) + "f" : float_digits(value));
+    if (std::isfinite(value)) return Dialect::literal(number);
+    return reinterpret(type, uint_type(type.bits), {fmt::format("{:#x} /* {} */", float_to_bits(type, value), value)});
+  }
+
+  std::string_view suffix(DataType type) const override {
+    if (!type.is_integer() || type.bits < 64) return Dialect::suffix(type);
+    return type.is_signed() ? "LL" : "uLL";
   }
 
   std::optional<Code> convert(DataType to, DataType from, const Code& value) override {
@@ -185,6 +168,8 @@ class CudaDialect final : public c::Dialect {
     return call_to(fmt::format("{}{}", name, call.type == kFloat32 ? "f" : ""), operands);
   }
 
+  bool lacks(Intrinsic /*function*/, DataType /*type*/) const override { return false; }
+
   Code call_source(const Call& call, const std::vector<Code>& operands) {
     const std::string& name = text_operand(call, 0);
     if (!c::is_identifier(name)) throw ProgramError("{} is not the name of a C function", operands[0]);
@@ -228,48 +213,34 @@ class CudaDialect final : public c::Dialect {
     return {fmt::format("{}{{{}}}", type_name(type), c::listed(lanes, kLongestLaneList))};
   }
 
-  Code lane(const Code& vector, int position) override {
-    return c::postfix(vector, fmt::format(".{}", "xyzw"[position]));
-  }
-
-  Code load(DataType type, const Code& element) override {
-    if (type.is_scalar()) return element;
-    return c::prefix("*", cast_to(fmt::format("const {}*", type_name(type)), c::prefix("&", element)));
-  }
-
   Code store(const Store& store, const Code& element, const Code& value) override {
     const DataType type = store.value.type();
     const auto address_as = [&](DataType pointee) {
       return cast_to(type_name(pointee) + "*", c::prefix("&", element));
     };
-    if (store.mode != StoreMode::streaming || store.buffer->scope != Scope::global) {
-      return {fmt::format("{} = {}", type.is_scalar() ? element : c::prefix("*", address_as(type)), value)};
-    }
+    const bool streams = store.mode == StoreMode::streaming && store.buffer->scope == Scope::global;
+    if (!streams) return Dialect::store(store, element, value);
     if (type.is_vector() || type.bits >= 32) return call_to("__stcs", {address_as(type), value});
     const DataType bits = uint_type(type.bits);
     return call_to("__stcs", {address_as(bits), reinterpret(bits, type, value)});
   }
 
-  std::string pointer_type(const Buffer& buffer, bool is_written) override {
-    return fmt::format("{}{}*", is_written ? "" : "const ", type_name(buffer->type));
-  }
-
-  std::string parameter(const Buffer& buffer, bool is_written, const std::string& name) override {
+  std::string parameter(const c::NamedParameter& parameter) {
+    const auto& [var, buffer, name, is_written] = parameter;
+    if (!buffer) return fmt::format("{} {}", type_name(var.type()), name);
     // NVRTC takes `__restrict__` to rule out other threads' writes too, and would keep a value across a barrier.
     const bool is_restricted = buffer->is_exclusive && !is_written;
-    return fmt::format("{} {}{}", pointer_type(buffer, is_written), is_restricted ? "__restrict__ " : "", name);
+    return fmt::format("{} {}{}", pointer_type(buffer->type, buffer->scope, is_written),
+                       is_restricted ? "__restrict__ " : "", name);
   }
 
-  std::string allocation(const Buffer& buffer, const std::string& name) override {
-    const std::string type = type_name(buffer->type);
+  c::Declaration allocation(const Buffer& buffer, const std::string& name) override {
     const int alignment = std::max(buffer->alignment, kAllocationAlignment);
     if (buffer->scope == Scope::shared_dynamic) {
-      return fmt::format("{0}* {1} = ({0}*){2}", type, name, helpers_.dynamic_shared(alignment));
+      return {fmt::format("{0}* {1} = ({0}*){2}", type_name(buffer->type), name, helpers_.dynamic_shared(alignment))};
     }
-    const auto count = as_int(buffer->shape.front());
-    if (!count) broken("a kernel's allocations have constant sizes");
-    return fmt::format("{}__align__({}) {} {}[{}]", buffer->scope == Scope::shared ? "__shared__ " : "", alignment,
-                       type, name, std::max<int64_t>(*count, 1));
+    return {fmt::format("{}__align__({}) {}", buffer->scope == Scope::shared ? "__shared__ " : "", alignment,
+                        array(buffer, name))};
   }
 
   Code thread_index(ThreadAxis axis) override { return {to_string(axis)}; }
@@ -278,20 +249,23 @@ class CudaDialect final : public c::Dialect {
     return {call_to("printf", {c::quoted("%s\n"), c::quoted(message)}), call_to("__trap", {})};
   }
 
-  std::pair<std::string, std::string> compiled_apart() override {
-    return {"[&]() __attribute__((noinline)) {", "}();"};
+  std::optional<std::pair<std::string, std::string>> compiled_apart() override {
+    return std::pair("[&]() __attribute__((noinline)) {", "}();");
   }
 
   Code in_peer(const Code& pointer, const Code& rank) override { return call_to(helpers_.in_peer(), {pointer, rank}); }
 
-  Opening begin_kernel(const Launch& launch) override {
+  c::Opening begin_kernel(const std::string& name, const std::vector<c::NamedParameter>& parameters,
+                          const Launch& launch, c::Names& /*names*/) override {
     context_.orders_cluster = !launch.cluster.empty() && shares_plain_data(launch.body);
-    Opening opening{R"(extern "C" __global__ void )" + launch_attributes(launch)};
+    c::Opening opening{fmt::format(R"(extern "C" __global__ void {} {})", launch_attributes(launch), name)};
+    for (const c::NamedParameter& each : parameters) opening.parameters.push_back(parameter(each));
+    int64_t maps = 0;
     walk(launch.body, [&](const Call& call) {
       if (call.intrinsic != Intrinsic::tensor_map_parameter) return;
-      while (std::ssize(opening.parameters) <= constant_operand(call, 1)) {
-        opening.parameters.push_back(fmt::format("const __grid_constant__ {} {}{}", helpers_.tensor_map_type(),
-                                                 cuda::kTensorMapPrefix, opening.parameters.size()));
+      while (maps <= constant_operand(call, 1)) {
+        opening.parameters.push_back(
+            fmt::format("const __grid_constant__ {} {}{}", helpers_.tensor_map_type(), cuda::kTensorMapPrefix, maps++));
       }
     });
     return opening;
