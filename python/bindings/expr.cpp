@@ -372,6 +372,13 @@ void bind_functions(nb::module_& module) {
     }
     return names;
   });
+  module.def("gpu_intrinsics", [] {
+    std::vector<std::string> names;
+    for (const IntrinsicInfo& row : all_intrinsics()) {
+      if (row.runs_on == RunsOn::gpu) names.emplace_back(row.name);
+    }
+    return names;
+  });
   module.def(
       "range_between",
       [](nb::handle start, nb::handle stop) {
