@@ -339,6 +339,28 @@ def test_a_tile_is_fenced_before_its_store_and_kept_until_that_has_read_it(run, 
         np.testing.assert_array_equal(b, [[0], [100]] - np.arange(64))
 
 
+@pytest.mark.parametrize("steps", ["commit wait fence", "commit fence wait"])
+def test_what_cp_async_wrote_is_fenced_after_its_wait(run, steps):
+    @T.prim_func
+    def through(A: T.Buffer((32,), "int32"), B: T.Buffer((32,), "int32")):
+        with T.kernel():
+            t = T.thread_id([32])
+            S = T.alloc_shared((32,), "int32")
+            cp(S.ptr_to([31 - t]), A.ptr_to([t]), 4)
+            for step in steps.split():
+                {"commit": cp.commit_group, "wait": cp.wait_group, "fence": T.ptx.fence.proxy_async}[step]()
+            T.cuda.cta_sync()
+            if t == 0:
+                tma(B.data, S.data, 128)
+                tma.commit_group()
+                tma.wait_group(0)
+
+    a, b = distinct(32), np.zeros(32, "int32")
+    with fault_unless(steps.endswith("fence"), "missing fence: .* which a `cp.async` of thread 31 .* has written"):
+        run(through, "cuda", a, b)
+        np.testing.assert_array_equal(b, a[::-1])
+
+
 def test_what_a_store_wrote_is_read_only_after_a_wait_for_more_than_its_reads(run, repaired):
     @T.prim_func
     def double(A: T.Buffer((4,), "int32")):

@@ -125,6 +125,59 @@ def test_each_mistake_in_a_specialised_product_is_found(simulated, run, mistake,
         check_specialised(run, 256, 64, 320, blocks=2, mistake=mistake)
 
 
+def test_two_warpgroups_take_turns_at_one_ring_and_store_their_tiles_in_bulk(run):
+    tiles, steps, stages = 5, 4, 3
+
+    @T.prim_func
+    def grams(A: T.Buffer((tiles * 64, steps * 16), "float16"), C: T.Buffer((tiles * 64, 16), "float16")):
+        a_boxes, c_boxes = descriptor(A, (64, 16), swizzle=32), descriptor(C, (64, 16))
+        with T.kernel():
+            group, t = T.warpgroup_id([3]), T.thread_id_in_wg()
+            S, Out = T.alloc_shared((stages, 64, 16), "float16", align=256), T.alloc_shared((2, 64, 16), "float16")
+            full, empty = T.alloc_shared((stages,), "uint64"), T.alloc_shared((stages,), "uint64")
+            if group == 0 and t < stages:
+                mbarrier.init(full.ptr_to([t]), 1)
+                mbarrier.init(empty.ptr_to([t]), 1)
+                T.ptx.fence.mbarrier_init()
+            T.cuda.cta_sync()
+            if group == 2 and t == 0:
+                for step in range(tiles * steps):
+                    slot, bar = step % stages, full.ptr_to([step % stages])
+                    mbarrier.try_wait(empty.ptr_to([slot]), step // stages % 2 ^ 1)
+                    mbarrier.arrive.expect_tx(bar, 2048)
+                    tma.tensor.g2c(
+                        2, S.ptr_to([slot, 0, 0]), bar, a_boxes, 0, 1, "", step % steps * 16, step // steps * 64
+                    )
+            elif group < 2:
+                D = T.alloc_local((8,), "float16")
+                for tile in range(group, tiles, 2):
+                    if tile > 0:
+                        T.ptx.bar.sync(1 + group, 256)
+                    for step in range(tile * steps, tile * steps + steps):
+                        mbarrier.try_wait(full.ptr_to([step % stages]), step // stages % 2)
+                        a = wgmma.matrix_descriptor(S.ptr_to([step % stages, 0, 0]), 1, 16, 1)
+                        wgmma.fence()
+                        wgmma.mma_async(16, *["float16"] * 3, False, False, 1, 1, D.data, a, a, step % steps > 0)
+                        wgmma.commit_group()
+                        wgmma.wait_group(0)
+                        mbarrier.arrive(empty.ptr_to([step % stages]), pred=t == 0)
+                    if tile + 1 < tiles:
+                        T.ptx.bar.arrive(2 - group, 256)
+                    tma.wait_group(0)
+                    T.cuda.warpgroup_sync(3 + group)
+                    T.ptx.stmatrix(Out.ptr_to([group, t // 32 * 16 + t % 16, t % 32 // 16 * 8]), D.data, num=4)
+                    T.ptx.fence.proxy_async("shared")
+                    T.cuda.warpgroup_sync(3 + group)
+                    if t == 0:
+                        tma.tensor.s2g(2, Out.ptr_to([group, 0, 0]), c_boxes, "", 0, tile * 64)
+                        tma.commit_group()
+                tma.wait_group(0)
+
+    a, c = small(tiles, 64, steps * 16), np.zeros((tiles, 64, 16), "float16")
+    run(grams, "cuda", a.reshape(tiles * 64, -1), c.reshape(-1, 16))
+    np.testing.assert_array_equal(c, a @ a[:, :16].transpose(0, 2, 1))
+
+
 # One wgmma
 
 
