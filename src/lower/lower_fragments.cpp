@@ -229,7 +229,7 @@ class FragmentLowerer : public Rewriter {
     const Shape shape = loaded->second;
     const auto operand = [&](size_t position, Scope scope) {
       if (const Buffer& buffer = pointer(call, position).buffer; buffer->scope != scope) {
-        throw ProgramError("`{}` of `{}` must be in scope \"{}\", but `{}` is in \"{}\"",
+        throw ProgramError(R"(`{}` of `{}` must be in scope "{}", but `{}` is in "{}")",
                            info(call.intrinsic).operand(position)->name, call.intrinsic, scope, buffer, buffer->scope);
       }
       return wmma_operand(call, position, shape, call.operands[position + 1]).second;

@@ -284,6 +284,26 @@ def test_ptx_calls_copy_load_and_multiply_in_local_buffers(run):
     np.testing.assert_array_equal(c, exact_product(x[:16], x[16:]))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "operands"),
+    [
+        ("ptx_ldmatrix", "ptx.ldmatrix_legacy", "False, 4, '.b16', L.data, 0, S.data, 0"),
+        ("ptx_ldmatrix", "ptx_legacy.ldmatrix", "False, 4, '.b16', L.data, 0, S.data, 0"),
+        ("ptx_mma", "ptx.mma.legacy", "'m16n8k8', 'row', 'col', *['fp16'] * 3, *[L.data, 0] * 3, False"),
+        ("ptx_mma", "ptx_legacy.mma", "'m16n8k8', 'row', 'col', *['fp16'] * 3, *[L.data, 0] * 3, False"),
+        ("ptx_cp_async", "ptx.cp_async.legacy", "S.data, 0, A.data, 0, 16"),
+    ],
+)
+def test_later_spellings_are_the_same_calls(old, new, operands):
+    source = """
+@T.prim_func
+def main(A: T.Buffer((8,), "float16")):
+    S, L = T.decl_buffer((8,), "float16", scope="shared"), T.decl_buffer((8,), "float16", scope="local")
+    T.{}("float16", {})
+"""
+    td.ir.assert_structural_equal(*(td.script.from_source(source.format(name, operands)) for name in (old, new)))
+
+
 @pytest.mark.parametrize("is_bulk", [False, True])
 def test_numbered_barriers_order_copies(run, is_bulk):
     @T.prim_func
