@@ -28,6 +28,13 @@ def boundaries(dtype, source):
     return np.concatenate([points, *near, -points, *(-each for each in near)])
 
 
+def rounded(x, dtype):
+    """Some versions of ml_dtypes round a float64 twice. So what is just off a tie is first moved a float32 off it."""
+    single = x.astype("float32")
+    toward = np.where(x > single, np.inf, -np.inf).astype("float32")
+    return np.where(single == x, single, np.nextafter(single, toward)).astype(dtype)
+
+
 # A GPU has an instruction for this from sm_89 on.
 @pytest.mark.parametrize("target", ["llvm", "llvm -mcpu=x86-64", "cuda -arch=sm_80", "cuda"])
 def test_every_value_widens_exactly(run, target, dtype):
@@ -42,7 +49,7 @@ def test_every_value_widens_exactly(run, target, dtype):
 @pytest.mark.parametrize("source", ["float16", "bfloat16", "float32", "float64"])
 def test_a_cast_rounds_once_and_does_not_saturate(run, target, dtype, source):
     x = boundaries(dtype, source)
-    assert_same(evaluate(run, target, lambda a: {"cast": a.astype(dtype)}, x), {"cast": x.astype(dtype)})
+    assert_same(evaluate(run, target, lambda a: {"cast": a.astype(dtype)}, x), {"cast": rounded(x, dtype)})
 
 
 def test_integers_convert_both_ways(run, target, dtype):
@@ -56,7 +63,7 @@ def test_integers_convert_both_ways(run, target, dtype):
 def test_folding_gives_what_the_run_would(dtype):
     x = boundaries(dtype, "float64")
     folded = np.array([T.cast(T.float64(float(value)), dtype).value for value in x])
-    assert_same({"cast": folded}, {"cast": x.astype(dtype).astype("float64")})
+    assert_same({"cast": folded}, {"cast": rounded(x, dtype).astype("float64")})
     for bits, value in enumerate(all_values(dtype).astype("float64")):
         if not np.isnan(value):
             assert T.reinterpret(dtype, T.uint8(bits)).value == value
