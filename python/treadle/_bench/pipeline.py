@@ -63,7 +63,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m treadle._bench.pipeline", description=__doc__)
     parser.add_argument("out", type=Path, help="the folder for the results and the CUDA sources")
     parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 2048], help="(default: 4096 2048)")
-    parser.add_argument("--tile", type=int, nargs=3, default=(128, 256, 32), help="a block's rows, columns and depth")
+    parser.add_argument("--tile", type=int, nargs=3, default=(128, 256, 64), help="a block's rows, columns and depth")
     parser.add_argument("--warps", type=int, nargs=2, default=(2, 4), help="a block's rows and columns of warps")
     parser.add_argument("--stages", type=int, default=4, help="the depth of the pipeline")
     parser.add_argument(
