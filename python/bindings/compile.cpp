@@ -76,15 +76,18 @@ void bind_compile(nb::module_& module) {
       "parse_target",
       [](const std::string& text) {
         const Target target = Target::parse(text);
-        std::map<std::string, std::string> options = target.options;
-        if (target.is_gpu()) {
-          options["max_num_threads"] = options["max_threads_per_block"] = std::to_string(target.max_threads_per_block);
-          options["max_shared_memory_per_block"] = std::to_string(target.max_shared_bytes);
-          options["thread_warp_size"] = std::to_string(target.warp_size);
-        }
-        return nb::make_tuple(to_string(target.kind), options, to_string(target));
+        return nb::make_tuple(to_string(target.kind), target.options, to_string(target));
       },
       "text"_a, nb::sig("def parse_target(text: str) -> tuple[str, dict[str, str], str]"));
+  module.def(
+      "target_abilities",
+      [](const std::string& text) {
+        const Target target = Target::parse(text);
+        if (!target.is_gpu()) return std::map<std::string, std::string>();
+        // As in TVM, a CUDA target names the shared memory that a block has without asking for more.
+        return (target.kind == TargetKind::cuda ? target : resolve(target)).abilities();
+      },
+      "text"_a);
   module.def(
       "resolved_arch", [](const std::string& target) { return resolve(Target::parse(target)).arch; }, "target"_a);
   module.def(

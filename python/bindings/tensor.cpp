@@ -34,15 +34,20 @@ using DeviceLike = std::variant<Device, std::string>;
 /// The name is a kind of device or of target, perhaps with a number or a target's options: "cuda:1", "llvm -mcpu=x".
 Device parse_device(std::string_view name, int index) {
   const std::string_view kind = name.substr(0, name.find_first_of(": "));
-  bool is_valid = kind == "cpu" || kind == "llvm" || kind == "cuda";
+  const auto* const gpu = std::ranges::find(Device::kGpuKinds, kind, [](Device::Kind one) { return to_string(one); });
+  const bool is_gpu = gpu != std::end(Device::kGpuKinds);
+  bool is_valid = is_gpu || kind == "cpu" || kind == "llvm";
   if (name.substr(kind.size()).starts_with(':')) {
     const char* const end = name.data() + name.size();
     const auto [stop, failure] = std::from_chars(name.data() + kind.size() + 1, end, index);
     is_valid = is_valid && failure == std::errc() && stop == end;
   }
-  if (!is_valid) throw ArgumentError("unknown device `{}`", name).help(R"(use "cpu", "cuda" or a name like "cuda:1")");
+  if (!is_valid) {
+    throw ArgumentError("unknown device `{}`", name)
+        .help(R"(use "cpu", "cuda", "opencl", "vulkan", "metal" or a name like "cuda:1")");
+  }
   if (index < 0) throw ArgumentError("devices are numbered from 0, so there is no device {}", index);
-  return kind == "cuda" ? Device{Device::Kind::cuda, index} : Device{Device::Kind::cpu, 0};
+  return is_gpu ? Device{*gpu, index} : Device{Device::Kind::cpu, 0};
 }
 
 Device to_device(const DeviceLike& device) {
@@ -70,13 +75,15 @@ void bind_device(nb::module_& module) {
           "__init__", [](Device* self, const std::string& name, int index) { *self = parse_device(name, index); },
           "name"_a, "index"_a = 0)
       .def_prop_ro(
-          "type", [](Device self) { return to_string(self.real().kind); }, R"("cpu" or "cuda".)")
+          "type", [](Device self) { return to_string(self.real().kind); },
+          R"("cpu", "cuda", "opencl", "vulkan" or "metal".)")
       .def_ro("index", &Device::id)
       .def_prop_ro(
           "exist", [](Device self) { return backend_of(in_use(self)).has_device(self.id); },
           "Whether the device and its driver are present.")
       .def_prop_ro("is_simulated", [](Device self) { return in_use(self).is_simulated(); })
       .def_prop_ro("device_name", gpu_property(&GpuProperties::name))
+      .def_prop_ro("driver", gpu_property(&GpuProperties::driver))
       .def_prop_ro("compute_version", gpu_property(compute_version), "Like \"9.0\".")
       .def_prop_ro("multi_processor_count", gpu_property(&GpuProperties::processors))
       .def_prop_ro("warp_size", gpu_property(&GpuProperties::warp_size))
@@ -97,6 +104,9 @@ void bind_device(nb::module_& module) {
 
   module.def("cpu", [](int index) { return parse_device("cpu", index); }, "index"_a = 0, "The CPU.");
   module.def("cuda", [](int index) { return parse_device("cuda", index); }, "index"_a = 0, "A CUDA GPU.");
+  module.def("opencl", [](int index) { return parse_device("opencl", index); }, "index"_a = 0, "An OpenCL device.");
+  module.def("vulkan", [](int index) { return parse_device("vulkan", index); }, "index"_a = 0, "A Vulkan device.");
+  module.def("metal", [](int index) { return parse_device("metal", index); }, "index"_a = 0, "A Metal device.");
   module.def(
       "device", [](nb::handle name, int index) { return parse_device(nb::str(name).c_str(), index); }, "name"_a,
       "index"_a = 0, "The device with a name like \"cuda:1\", or the one that runs a target.");

@@ -26,7 +26,10 @@ from treadle._core import (
     device,
     empty,
     from_dlpack,
+    metal,
+    opencl,
     tensor,
+    vulkan,
 )
 from treadle._registry import get_global_func, register_func, remove_global_func
 from treadle._simulate import MemoryTraffic, Simulation, simulate
@@ -65,6 +68,8 @@ __all__ = [
     "from_dlpack",
     "get_global_func",
     "ir",
+    "metal",
+    "opencl",
     "register_func",
     "remove_global_func",
     "schedule",
@@ -73,6 +78,7 @@ __all__ = [
     "te",
     "tensor",
     "tensor_cores",
+    "vulkan",
 ]
 
 _nvrtc.add_package_folders()

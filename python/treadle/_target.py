@@ -30,11 +30,16 @@ class Target:
         if not isinstance(target, Target | str | Mapping):
             raise _core.ArgumentError(f'a target is text such as "llvm" or "cuda", not {type(target).__name__}')
         text = json.dumps(dict(target), default=str) if isinstance(target, Mapping) else str(target)
-        kind, options, self._text = _core.parse_target(text)
+        kind, self._options, self._text = _core.parse_target(text)
         self.kind = Kind(kind)
-        self.attrs: Mapping[str, str | int] = {k: int(v) if v.isdecimal() else v for k, v in options.items()}
         host = host or getattr(target, "host", None)
         self.host: Target | None = Target("llvm" if host in ("stackvm", "c") else host) if host else None
+
+    @property
+    def attrs(self) -> Mapping[str, str | int]:
+        """The options, and a GPU's limits and features, such as `max_num_threads` and `supports_float64`."""
+        options = self._options | _core.target_abilities(self._text)
+        return {key: int(value) if value.isdecimal() else value for key, value in options.items()}
 
     @staticmethod
     def from_device(device: _core.Device | str) -> Target:
@@ -42,6 +47,8 @@ class Target:
         found = _core.device(device)
         if not found.exist:
             raise _core.DeviceError(f'the device {found} is not present\nhelp: name a target, like "cuda -arch=sm_80"')
+        if found.type not in ("cpu", "cuda"):
+            return Target({"kind": found.type, "from_device": found.index})
         kind, option = ("llvm", "mcpu") if found.type == "cpu" else (found.type, "arch")
         return Target({"kind": kind, option: _core.resolved_arch(kind)})
 
@@ -52,7 +59,7 @@ class Target:
         """An entry of `attrs`, such as `arch` or `max_num_threads`."""
         if name == "arch" and self.kind == "cuda":
             return _core.resolved_arch(self._text)
-        if name not in vars(self).get("attrs", ()):
+        if name.startswith("_") or name not in self.attrs:
             raise AttributeError(f"this target has no `{name}`")
         return self.attrs[name]
 

@@ -1,81 +1,27 @@
 #include "driver/compile.h"
 
-#include "codegen/cuda/emit.h"
-#include "codegen/cuda/nvrtc.h"
 #include "codegen/llvm/jit.h"
 #include "driver/check_bounds.h"
 #include "driver/check_nesting.h"
+#include "driver/gpus.h"
 #include "driver/in_place.h"
 #include "driver/inline_calls.h"
 #include "driver/variants.h"
 #include "ir/verify.h"
 #include "rules/automatic.h"
-#include "runtime/backend.h"
-#include "simulate/kernel.h"
 
 namespace treadle {
 namespace {
 
-runtime::Device first_gpu() { return runtime::in_use({runtime::Device::Kind::cuda}); }
-
-/// That a block may ask for. What is not listed has at least 48 KiB.
-int64_t most_shared_bytes(int capability) {
-  static const std::map<int, int64_t> kKibibytes{{70, 96},  {75, 64}, {80, 163}, {86, 99},
-                                                 {87, 163}, {89, 99}, {90, 227}};
-  const auto known = kKibibytes.find(capability);
-  return (known == kKibibytes.end() ? 48 : known->second) << 10;
-}
-
-Target resolve_cuda(Target target) {
-  const std::optional<runtime::GpuProperties> device = backend_of(first_gpu()).properties(0);
-  if (target.arch.empty()) {
-    const int capability = device ? device->compute_capability : 80;
-    target.arch = fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
-  }
-  const bool is_present = device && device->compute_capability == target.compute_capability();
-  if (!target.options.contains("max_shared_memory_per_block")) {
-    target.max_shared_bytes = is_present ? device->max_shared_bytes : most_shared_bytes(target.compute_capability());
-  }
-  if (!is_present) return target;
-  target.processors = device->processors;
-  target.last_cache_bytes = device->last_cache_bytes;
-  return target;
-}
-
-struct CudaBuild {
-  std::string source;
-  std::string image;
-  /// Why the image may not do what the lowered kernels say. Empty if it does.
-  std::string why_foreign;
-};
-
-CudaBuild build_cuda(const std::string& emitted, const Target& target, const CudaCallbacks& callbacks) {
-  CudaBuild build{.source = callbacks.postprocess ? callbacks.postprocess(emitted, target) : emitted};
-  if (callbacks.compile) {
-    CudaCallbacks::Image image = callbacks.compile(build.source, target);
-    build.image = std::move(image.bytes);
-    if (!image.is_from_nvrtc) build.why_foreign = "`tvm_callback_cuda_compile` returned an image of its own";
-  } else if (!first_gpu().is_simulated() || has_nvrtc()) {
-    build.image = compile_cubin(build.source, target);
-  }
-  if (build.source != emitted) build.why_foreign = "`tvm_callback_cuda_postproc` changed its source";
-  return build;
-}
-
-runtime::Program generate(Lowered lowered, const Target& target, const CudaCallbacks& callbacks) {
-  runtime::Program program{.plan = std::move(lowered.plan)};
-  if (lowered.kernels.empty()) return program;
-  if (target.kind == TargetKind::llvm) {
+runtime::Program generate(Lowered lowered, const Target& target, const CompileOptions& options) {
+  runtime::Program program;
+  if (!lowered.kernels.empty() && target.is_gpu()) {
+    program = gpu_back_end(target.kind).generate(lowered.kernels, target, options);
+  } else if (!lowered.kernels.empty()) {
     CpuCode code = compile_for_cpu(lowered.kernels, target);
-    program.kernels = std::move(code.kernels);
-    program.source = std::move(code.source);
-  } else {
-    const CudaSource source = emit_cuda(lowered.kernels, target);
-    CudaBuild build = build_cuda(source.text, target, callbacks);
-    program.kernels = runtime::make_cuda_kernels(std::move(build.image), source.kernel_names);
-    program.simulated_kernels = simulate::make_kernels(lowered.kernels, build.why_foreign);
-    program.source = std::move(build.source);
+    program = {.kernels = std::move(code.kernels), .source = std::move(code.source)};
   }
+  program.plan = std::move(lowered.plan);
   return program;
 }
 
@@ -94,7 +40,7 @@ struct Recipe {
     if (needs_schedule) specialized = schedule_stages({specialized, target, options.choices});
     if (options.observer) options.observer("schedule", specialized);
     const LowerOptions lowering{assumptions.has_small_sizes, options.verifies, options.observer};
-    return generate(lower(specialized, specialized_interface, target, lowering), target, options.cuda_callbacks);
+    return generate(lower(specialized, specialized_interface, target, lowering), target, options);
   }
 };
 
@@ -114,7 +60,7 @@ std::shared_ptr<const runtime::Function> compile_function(const Function& functi
     variants.push_back(
         {guard_of(assumptions, recipe->function, recipe->interface), [=] { return recipe->build(assumptions); }});
   }
-  const auto device = target.is_gpu() ? runtime::Device::Kind::cuda : runtime::Device::Kind::cpu;
+  const auto device = target.is_gpu() ? gpu_back_end(target.kind).device : runtime::Device::Kind::cpu;
   auto compiled = std::make_shared<const runtime::Function>(recipe->interface.signature, device, std::move(variants));
   compiled->program(0);
   recipe->options.observer = nullptr;
@@ -124,7 +70,8 @@ std::shared_ptr<const runtime::Function> compile_function(const Function& functi
 }  // namespace
 
 Target resolve(Target target) {
-  return target.kind == TargetKind::llvm ? resolve_cpu(std::move(target)) : resolve_cuda(std::move(target));
+  const auto resolver = target.is_gpu() ? gpu_back_end(target.kind).resolve : resolve_cpu;
+  return resolver(std::move(target));
 }
 
 runtime::Module compile(const Module& module, const Target& target, const CompileOptions& options) {

@@ -151,18 +151,17 @@ std::optional<GpuProperties> device_properties(int id) {
   };
   char name[256] = {};
   check(driver().device_name(name, sizeof(name) - 1, handle), "name the device");
-  return GpuProperties{
-      .name = name,
-      .compute_capability = 10 * read(Attribute::capability_major) + read(Attribute::capability_minor),
-      .processors = read(Attribute::processors),
-      .warp_size = read(Attribute::warp_size),
-      .max_threads_per_block = read(Attribute::max_threads_per_block),
-      .max_block = {read(Attribute::max_block_x), read(Attribute::max_block_y), read(Attribute::max_block_z)},
-      .max_grid = {read(Attribute::max_grid_x), read(Attribute::max_grid_y), read(Attribute::max_grid_z)},
-      .max_static_shared_bytes = read(Attribute::max_static_shared_bytes),
-      .max_shared_bytes = read(Attribute::max_shared_bytes),
-      .last_cache_bytes = read(Attribute::l2_cache_bytes),
-  };
+  GpuProperties gpu{.name = name,
+                    .driver = "CUDA",
+                    .compute_capability = 10 * read(Attribute::capability_major) + read(Attribute::capability_minor),
+                    .last_cache_bytes = read(Attribute::l2_cache_bytes)};
+  gpu.processors = read(Attribute::processors);
+  gpu.warp_size = read(Attribute::warp_size);
+  gpu.max_threads_per_block = read(Attribute::max_threads_per_block);
+  gpu.max_block = {read(Attribute::max_block_x), read(Attribute::max_block_y), read(Attribute::max_block_z)};
+  gpu.max_grid = {read(Attribute::max_grid_x), read(Attribute::max_grid_y), read(Attribute::max_grid_z)};
+  gpu.max_shared_bytes = read(Attribute::max_shared_bytes);
+  return gpu;
 }
 
 }  // namespace treadle::runtime::cuda

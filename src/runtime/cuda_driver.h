@@ -28,7 +28,6 @@ enum class DeviceAttribute : int32_t {
   max_grid_x = 5,
   max_grid_y = 6,
   max_grid_z = 7,
-  max_static_shared_bytes = 8,
   warp_size = 10,
   processors = 16,
   l2_cache_bytes = 38,

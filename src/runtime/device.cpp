@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/backend.h"
@@ -15,8 +16,39 @@ struct StandIn {
 
 /// Null for a kind that is never simulated.
 StandIn* stand_in_for(Device::Kind kind) {
-  static StandIn cuda;
-  return kind == Device::Kind::cuda ? &cuda : nullptr;
+  static StandIn stand_ins[std::size(Device::kGpuKinds)];
+  const auto* const found = std::ranges::find(Device::kGpuKinds, kind);
+  return found == std::end(Device::kGpuKinds) ? nullptr : &stand_ins[found - Device::kGpuKinds];
+}
+
+/// For a kind of GPU that can be named and compiled for, but not driven.
+class NoBackend final : public Backend {
+ public:
+  NoBackend(Device::Kind kind, const char* remedy) : kind_(kind), remedy_(remedy) {}
+
+  bool has_device(int /*id*/) const override { return false; }
+  void* allocate(int id, int64_t /*bytes*/) const override { refuse(id); }
+  void release(int /*id*/, void* /*memory*/) const noexcept override {}
+  void* take_workspace(int id, int64_t /*bytes*/, Stream /*stream*/) const override { refuse(id); }
+  void return_workspace(int /*id*/, void* /*memory*/, Stream /*stream*/) const noexcept override {}
+  void copy(int id, void* /*to*/, const void* /*from*/, int64_t /*bytes*/) const override { refuse(id); }
+  void synchronize(int id) const override { refuse(id); }
+  void order_streams(int id, Stream /*working*/, Stream /*waiting*/) const override { refuse(id); }
+  double time(int id, Stream /*stream*/, FunctionRef<void()> /*work*/) const override { refuse(id); }
+
+ private:
+  [[noreturn]] void refuse(int id) const {
+    throw DeviceError("treadle cannot drive the device {}", Device{kind_, id}).help("{}", remedy_);
+  }
+
+  Device::Kind kind_;
+  const char* remedy_;
+};
+
+template <Device::Kind kind>
+const Backend& no_backend() {
+  static const auto* const backend = new NoBackend(kind, "launch the function's source from an application");
+  return *backend;
 }
 
 }  // namespace
@@ -38,6 +70,9 @@ std::string to_string(Device::Kind kind) {
   switch (kind) {
     case Device::Kind::cpu: return "cpu";
     case Device::Kind::cuda: return "cuda";
+    case Device::Kind::opencl: return "opencl";
+    case Device::Kind::vulkan: return "vulkan";
+    case Device::Kind::metal: return "metal";
   }
   return fmt::format("<DLPack device type {}>", static_cast<int>(kind));
 }
@@ -50,6 +85,11 @@ const Backend* find_backend(Device::Kind kind) {
   switch (kind) {
     case Device::Kind::cpu: return &cpu_backend();
     case Device::Kind::cuda: return &cuda_backend();
+    case Device::Kind::opencl: return &no_backend<Device::Kind::opencl>();
+
+    case Device::Kind::vulkan: return &no_backend<Device::Kind::vulkan>();
+
+    case Device::Kind::metal: return &no_backend<Device::Kind::metal>();
   }
   const StandIn* const stand_in = stand_in_for(Device{kind}.real().kind);
   return stand_in ? stand_in->simulator.load() : nullptr;
@@ -57,7 +97,8 @@ const Backend* find_backend(Device::Kind kind) {
 
 const Backend& backend_of(Device device) {
   const Backend* const backend = find_backend(device.kind);
-  if (!backend) throw DeviceError("treadle cannot use the device {}", device).help("use a cpu or cuda device");
+  if (!backend)
+    throw DeviceError("treadle cannot use the device {}", device).help("use a cpu, cuda, opencl or vulkan device");
   return *backend;
 }
 

@@ -1,15 +1,18 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+
+#include "support/gpu_abilities.h"
 
 namespace treadle::runtime {
 
 struct Device {
   /// Numbered as in DLPack. A foreign tensor may bring a number that is not listed.
-  enum class Kind : int32_t { cpu = 1, cuda = 2 };
+  enum class Kind : int32_t { cpu = 1, cuda = 2, opencl = 4, vulkan = 7, metal = 8 };
+
+  static constexpr Kind kGpuKinds[] = {Kind::cuda, Kind::opencl, Kind::vulkan, Kind::metal};
 
   Kind kind = Kind::cpu;
   int32_t id = 0;
@@ -33,16 +36,10 @@ std::string to_string(Device device);
 /// A queue of work on a GPU: a `CUstream`. Null is the device's default stream.
 using Stream = void*;
 
-struct GpuProperties {
+struct GpuProperties : GpuAbilities {
   std::string name;
-  int compute_capability = 0;  ///< 90 for an H100
-  int processors = 0;
-  int warp_size = 0;
-  int max_threads_per_block = 0;
-  std::array<int64_t, 3> max_block = {};
-  std::array<int64_t, 3> max_grid = {};
-  int64_t max_static_shared_bytes = 0;
-  int64_t max_shared_bytes = 0;  ///< of one block, static and dynamic together
+  std::string driver;          ///< its name and version, for people to read
+  int compute_capability = 0;  ///< 90 for an H100 under CUDA
   int64_t last_cache_bytes = 0;
 };
 

@@ -60,13 +60,12 @@ void copy_elements(const TensorView& to, const TensorView& from) {
   require_compact(from);
   if (to.is_empty()) return;
   if (from.device != to.device) backend_of(from.device).synchronize(from.device.id);
-  if (to.device.is_simulated() != from.device.is_simulated()) {  // no driver copies between those two
-    const Device real = to.device.is_simulated() ? from.device : to.device;
-    if (real.kind != Device::Kind::cpu) {
-      const Tensor stopover({from.shape.begin(), from.shape.end()}, from.type, {});
-      copy_elements(stopover.view(), from);
-      return copy_elements(to, stopover.view());
-    }
+  const bool are_gpus = to.device.kind != Device::Kind::cpu && from.device.kind != Device::Kind::cpu;
+  const bool are_cudas = to.device.kind == Device::Kind::cuda && from.device.kind == Device::Kind::cuda;
+  if (are_gpus && to.device != from.device && !are_cudas) {  // no other driver copies between two devices
+    const Tensor stopover({from.shape.begin(), from.shape.end()}, from.type, {});
+    copy_elements(stopover.view(), from);
+    return copy_elements(to, stopover.view());
   }
   const Device copier = to.device.kind == Device::Kind::cpu ? from.device : to.device;
   backend_of(copier).copy(copier.id, to.first(), from.first(), bytes_of(to));

@@ -101,18 +101,11 @@ class SimulatedBackend final : public runtime::Backend {
 std::shared_ptr<Allocation> find_allocation(const void* address) { return Heap::instance().find(address); }
 
 const runtime::GpuProperties& gpu_properties() {
-  static const runtime::GpuProperties h100{
-      .name = "NVIDIA H100 (simulated)",
-      .compute_capability = 90,
-      .processors = 132,
-      .warp_size = 32,
-      .max_threads_per_block = 1024,
-      .max_block = {1024, 1024, 64},
-      .max_grid = {2147483647, 65535, 65535},
-      .max_static_shared_bytes = 48 << 10,
-      .max_shared_bytes = 227 << 10,
-      .last_cache_bytes = 50 << 20,
-  };
+  static const runtime::GpuProperties h100{{.processors = 132, .max_shared_bytes = 227 << 10},
+                                           "NVIDIA H100 (simulated)",
+                                           "treadle's simulator",
+                                           90,
+                                           50 << 20};
   return h100;
 }
 

@@ -80,7 +80,7 @@ def test_the_decorators_parameters_and_fixtures_choose_the_cases(python, monkeyp
             m = tt.parameter(7)
             def test_it(self, m): assert m == 7
 
-        @tt.parametrize_targets("llvm", "vulkan -from_device=0")
+        @tt.parametrize_targets("llvm", "rocm -mcpu=gfx90a")
         def test_listed(target, dev): assert dev.exist
 
         @tt.exclude_targets("llvm")
@@ -91,7 +91,7 @@ def test_the_decorators_parameters_and_fixtures_choose_the_cases(python, monkeyp
 
         @tt.requires_gpu
         @tt.requires_cuda_compute_version(7)
-        def test_gpu(): assert tt.env.has_cuda() and not tt.env.has_metal()
+        def test_gpu(): assert tt.env.has_cuda() and not tt.env.has_rocm()
 
         @tt.requires_rocm
         def test_rocm(): pass
@@ -107,7 +107,7 @@ def test_the_decorators_parameters_and_fixtures_choose_the_cases(python, monkeyp
     assert [case.removesuffix(" PASSED") for case in cases] == [
         *("test_all[llvm]", "test_all[cuda]", "test_fixture[one]", "test_fixture[two]"),
         *("test_rows[1--1]", "test_rows[5--5]", "test_column[-1]", "test_column[-5]", "test_it[7]"),
-        *("test_listed[llvm]", "test_listed[vulkan -from_device=0] SKIPPED", "test_excluded[cuda]"),
+        *("test_listed[llvm]", "test_listed[rocm -mcpu=gfx90a] SKIPPED", "test_excluded[cuda]"),
         *("test_failing[llvm]", "test_failing[cuda] XFAIL", "test_gpu", "test_rocm SKIPPED", "test_future SKIPPED"),
     ], result.stdout + result.stderr
 

@@ -65,11 +65,19 @@ def enabled(target: TargetLike) -> bool:
         return False
 
 
+def _target_with(start: str, model: str, options: str | Sequence[str] | None) -> td.Target:
+    words = options.split() if isinstance(options, str) else list(options or ())
+    return td.Target(" ".join([start, f"-model={model}", *words]))
+
+
 def cuda_target(
     model: str = "unknown", arch: str | None = None, options: str | Sequence[str] | None = None
 ) -> td.Target:
-    words = options.split() if isinstance(options, str) else list(options or ())
-    return td.Target(" ".join(["cuda", f"-model={model}", *([f"-arch={arch}"] if arch else []), *words]))
+    return _target_with(f"cuda -arch={arch}" if arch else "cuda", model, options)
+
+
+def intel_graphics_target(model: str = "unknown", options: str | Sequence[str] | None = None) -> td.Target:
+    return _target_with("opencl -device=intel_graphics", model, options)
 
 
 def _of_kind(kind: str) -> Callable[..., Any]:

@@ -124,7 +124,12 @@ MODULES: Mapping[str, Mapping[str, object] | Callable[[], Mapping[str, object]] 
     "tvm.te.tensor": _from(te, "Operation Tensor"),
     "tvm.driver": _from(_build),
     "tvm.driver.build_module": _from(_build),
-    "tvm.target": {"Target": td.Target, "create": td.Target, "cuda": _devices.cuda_target},
+    "tvm.target": {
+        "Target": td.Target,
+        "create": td.Target,
+        "cuda": _devices.cuda_target,
+        "intel_graphics": _devices.intel_graphics_target,
+    },
     "tvm.runtime": {
         **_DEVICES,
         **_TENSORS,

@@ -9,7 +9,7 @@ import tvm.testing
 from tvm.contrib import utils
 
 
-@pytest.mark.parametrize("name", ["opencl -device=intel_graphics", "vulkan", "metal", {"kind": "rocm"}])
+@pytest.mark.parametrize("name", ["webgpu", "rocm -mcpu=gfx90a", {"kind": "rocm"}])
 def test_a_device_that_we_lack_can_be_named_and_does_not_exist(name):
     device = tvm.device(name, 0)
     assert not device.exist and not tvm.testing.device_enabled(name) and not tvm.runtime.enabled(name)
@@ -33,7 +33,7 @@ def test_the_old_host_is_enabled():
 
 
 def test_the_environment_narrows_the_targets(monkeypatch):
-    monkeypatch.setenv("TVM_TEST_TARGETS", "llvm;vulkan")
+    monkeypatch.setenv("TVM_TEST_TARGETS", "llvm;rocm")
     assert tvm.testing.enabled_targets() == [("llvm", tvm.cpu())]
     assert not tvm.testing.device_enabled("cuda") and not tvm.testing.env.has_gpu()
 

@@ -1,0 +1,50 @@
+#include "driver/gpus.h"
+
+#include <algorithm>
+
+#include "runtime/backend.h"
+
+namespace treadle {
+namespace {
+
+using DeviceKind = runtime::Device::Kind;
+
+Target resolve_by_device(Target target) {
+  if (const auto device = properties_for(target)) target.adopt(*device);
+  return target;
+}
+
+runtime::Program generate_none(const std::vector<Function>& /*kernels*/, const Target& target,
+                               const CompileOptions& /*options*/) {
+  throw ProgramError("treadle has no code generator for `{}`", target.kind);
+}
+
+constexpr GpuBackEnd kBackEnds[] = {
+    {TargetKind::cuda, DeviceKind::cuda, resolve_cuda, generate_cuda},
+
+    {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_none},
+
+    {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_none},
+
+    {TargetKind::metal, DeviceKind::metal, resolve_by_device, generate_none},
+};
+
+}  // namespace
+
+const GpuBackEnd& gpu_back_end(TargetKind kind) {
+  const auto* const row = std::ranges::find(kBackEnds, kind, &GpuBackEnd::target);
+  ensure(row != std::end(kBackEnds), "every kind of GPU has a back end");
+  return *row;
+}
+
+std::optional<runtime::GpuProperties> properties_for(const Target& target) {
+  const runtime::Device device = runtime::in_use({gpu_back_end(target.kind).device, target.device_id});
+  std::optional<runtime::GpuProperties> properties = backend_of(device).properties(device.id);
+  if (!properties && target.options.contains("from_device")) {
+    throw DeviceError("the target `{}` describes the device {}, which is not present", target, device)
+        .help("leave out `from_device`, and give the limits and features as options");
+  }
+  return properties;
+}
+
+}  // namespace treadle
