@@ -35,9 +35,11 @@ treadle_layer(rules treadle_schedule treadle_target)
 treadle_layer(lower treadle_arith treadle_target treadle_runtime)
 treadle_layer(codegen/c treadle_arith)
 treadle_layer(codegen/cuda treadle_codegen_c treadle_target treadle_runtime)
+treadle_layer(codegen/metal treadle_codegen_c treadle_target treadle_runtime)
 treadle_layer(codegen/llvm treadle_arith treadle_target treadle_runtime treadle_llvm)
 treadle_layer(simulate treadle_ir treadle_runtime)
-treadle_layer(driver treadle_simulate treadle_te treadle_rules treadle_lower treadle_codegen_cuda treadle_codegen_llvm)
+treadle_layer(driver treadle_simulate treadle_te treadle_rules treadle_lower treadle_codegen_cuda treadle_codegen_llvm
+              treadle_codegen_metal)
 
 # This check reads a mark in front of each function that is called through a pointer, and generated code has none.
 target_compile_options(treadle_runtime PRIVATE $<$<BOOL:${TREADLE_SANITIZE}>:-fno-sanitize=function>)

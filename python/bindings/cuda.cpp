@@ -24,6 +24,7 @@ void bind_cuda(nb::module_& module) {
   using namespace nb::literals;
   module.def("compile_with_nvrtc", compile_to_bytes, "source"_a, "arch"_a, "gives_ptx"_a, "options"_a);
   module.def("has_nvrtc", has_nvrtc);
+  module.def("nvrtc_version", nvrtc_version);
   module.def("add_nvrtc_folder", add_nvrtc_folder, "folder"_a);
 }
 

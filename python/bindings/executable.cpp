@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "foreign_tensor.h"
+#include "launch_description.h"
 #include "registry.h"
 #include "runtime/bind_arguments.h"
 #include "runtime/function.h"
@@ -110,11 +111,19 @@ struct Executable {
     return join(sources, "\n");
   }
 
+  void require_entry() const {
+    if (entry) return;
+    throw ArgumentError("this module has no entry function, so it cannot be called")
+        .help("choose one of {} by name, as in `executable[name](...)`", join(names()));
+  }
+
+  nb::dict describe_launches(const nb::args& positional) const {
+    require_entry();
+    return to_dict(runtime::describe_launches(*entry, Arguments(entry->signature(), positional).values()));
+  }
+
   void call(nb::handle positional, nb::handle named) const {
-    if (!entry) {
-      throw ArgumentError("this module has no entry function, so it cannot be called")
-          .help("choose one of {} by name, as in `executable[name](...)`", join(names()));
-    }
+    require_entry();
     if (named && nb::len(named) != 0)
       throw ArgumentError("`{}` takes its arguments by position", entry->signature().name);
     const Arguments arguments(entry->signature(), positional);
@@ -236,7 +245,10 @@ void bind_executable(nb::module_& module) {
           "entry_name", [](const Executable& self) { return self.entry ? self.entry->signature().name : ""; },
           "Empty if there is no entry function.")
       .def_prop_ro("source", &Executable::source, nb::call_guard<nb::gil_scoped_release>(),
-                   "The generated code: CUDA C, or LLVM IR.")
+                   "The generated code: LLVM IR, CUDA C, OpenCL C, GLSL or Metal Shading Language.")
+      .def("describe_launches", &Executable::describe_launches,
+           nb::sig("def describe_launches(self, *arguments: object) -> dict[str, typing.Any]"),
+           "For Metal: the source and the launches that a call with such arguments needs, as data that suits JSON.")
       .def("time_evaluator", make_time_evaluator, "func_name"_a, "dev"_a, "number"_a = 10, "repeat"_a = 1,
            "min_repeat_ms"_a = 0.0,
            "A timer that takes `repeat` measurements of `number` calls, or of enough to fill `min_repeat_ms`.")

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from treadle import Error, InternalError, KernelFault, compat, simulate
+from treadle import Error, InternalError, KernelFault, _doctor, compat, simulate
 
 _OUR_FILES = (os.path.dirname(__file__) + os.sep, runpy.__file__, "<frozen ")
 _SUMMARIES = {
@@ -49,7 +49,7 @@ def _run(path: str, arguments: Sequence[str], shows_faults: bool = True) -> int:
 
 
 def _check(path: str, arguments: Sequence[str], wants_report: bool) -> int:
-    kinds = os.environ["TREADLE_SIMULATE"] = os.environ.get("TREADLE_SIMULATE") or "cuda"  # for child processes too
+    kinds = os.environ["TREADLE_SIMULATE"] = os.environ.get("TREADLE_SIMULATE") or "cuda,metal"  # for children too
     with simulate(kinds) as simulation:
         try:
             status = _run(path, arguments, shows_faults=False)
@@ -82,7 +82,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("--memory", action="store_true", help="report sectors and bank conflicts by line")
         command.add_argument("file", metavar="FILE")
         command.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER, default=[], help="for the program")
+    commands.add_parser("doctor", help="list the devices and compilers found, and what to install for the rest")
     options = parser.parse_args(argv)
+    if options.command == "doctor":
+        print(_doctor.report())
+        return 0
     if not os.path.isfile(options.file):
         commands.choices[options.command].error(f"there is no file named {options.file}")
     if options.command == "check":

@@ -3,6 +3,7 @@
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/nvrtc.h"
 #include "driver/gpus.h"
+#include "simulate/device.h"
 #include "simulate/kernel.h"
 
 namespace treadle {
@@ -59,7 +60,7 @@ runtime::Program generate_cuda(const std::vector<Function>& kernels, const Targe
   const CudaSource source = emit_cuda(kernels, target);
   CudaBuild build = build_cuda(source.text, target, options.cuda_callbacks);
   return {.kernels = runtime::make_cuda_kernels(std::move(build.image), source.kernel_names),
-          .simulated_kernels = simulate::make_kernels(kernels, build.why_foreign),
+          .simulated_kernels = simulate::make_kernels(kernels, build.why_foreign, simulate::gpu_properties()),
           .source = std::move(build.source)};
 }
 

@@ -26,7 +26,7 @@ constexpr GpuBackEnd kBackEnds[] = {
 
     {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_none},
 
-    {TargetKind::metal, DeviceKind::metal, resolve_by_device, generate_none},
+    {TargetKind::metal, DeviceKind::metal, resolve_metal, generate_metal},
 };
 
 }  // namespace

@@ -47,7 +47,8 @@ class NoBackend final : public Backend {
 
 template <Device::Kind kind>
 const Backend& no_backend() {
-  static const auto* const backend = new NoBackend(kind, "launch the function's source from an application");
+  static const auto* const backend = new NoBackend(
+      kind, "launch the source from an application (see `describe_launches`), or set TREADLE_SIMULATE=metal");
   return *backend;
 }
 

@@ -77,9 +77,13 @@ const Program* Call::choose_program(bool may_build) const {
   throw ArgumentError("`{}` was not compiled for arguments of these sizes and alignments", function_.signature_.name);
 }
 
-void Call::run(Stream stream) {
+const Program& Call::program() {
   if (!program_) program_ = choose_program(true);
-  frame_.resize(std::max<size_t>(frame_.size(), program_->plan.slots));
+  return *program_;
+}
+
+void Call::run(Stream stream) {
+  frame_.resize(std::max<size_t>(frame_.size(), program().plan.slots));
   const Kernels& kernels = device_.is_simulated() ? program_->simulated_kernels : program_->kernels;
   if (is_brief_) {
     // The time may depend on the tensors' contents too. Checking every call would add a fifth to the briefest.

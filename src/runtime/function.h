@@ -16,11 +16,14 @@
 
 namespace treadle::runtime {
 
+struct SourceInterface;
+
 struct Program {
   Plan plan;
   Kernels kernels;            ///< in the order by which the plan's launches number them
   Kernels simulated_kernels;  ///< the same, for tensors on a simulated device
   std::string source;
+  std::shared_ptr<const SourceInterface> interface;  ///< for an application that launches the source itself
 };
 
 /// One way to run a function, for the calls that meet its guard and its plan's requirement.
@@ -75,6 +78,10 @@ class Call {
 
   /// Whether `run` has nothing to compile, and took only microseconds when it last had these sizes.
   bool is_brief() const { return is_brief_; }
+
+  /// The variant that fits, which is built unless that has been done.
+  const Program& program();
+  std::span<const uint64_t> frame() const { return frame_.span(); }
 
   /// Runs a CPU function to its end, or queues a GPU function on `stream`. It may be repeated.
   void run(Stream stream);

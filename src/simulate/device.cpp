@@ -22,8 +22,7 @@ class Heap {
     return *heap;
   }
 
-  void* allocate(int id, int64_t bytes, bool is_workspace) {
-    if (id != 0) throw DeviceError("there is no device cuda:{}, as the simulator has only cuda:0", id);
+  void* allocate(int64_t bytes, bool is_workspace) {
     LazyZeros room(bytes <= kDeviceBytes ? std::calloc((2 * bytes) + kAlignment, 1) : nullptr);
     if (!room) return nullptr;
     auto* const start = static_cast<std::byte*>(room.get()) + (-reinterpret_cast<uintptr_t>(room.get()) % kAlignment);
@@ -55,18 +54,20 @@ class Heap {
 /// Every launch has ended by the time it returns, so there is never anything to wait for.
 class SimulatedBackend final : public runtime::Backend {
  public:
+  SimulatedBackend(runtime::Device::Kind kind, runtime::GpuProperties gpu) : kind_(kind), gpu_(std::move(gpu)) {}
+
   bool has_device(int id) const override { return id == 0; }
 
   std::optional<runtime::GpuProperties> properties(int id) const override {
-    return has_device(id) ? std::optional(gpu_properties()) : std::nullopt;
+    return has_device(id) ? std::optional(gpu_) : std::nullopt;
   }
 
-  void* allocate(int id, int64_t bytes) const override { return Heap::instance().allocate(id, bytes, false); }
+  void* allocate(int id, int64_t bytes) const override { return heap_of(id).allocate(bytes, false); }
 
   void release(int /*id*/, void* memory) const noexcept override { Heap::instance().release(memory); }
 
   void* take_workspace(int id, int64_t bytes, Stream /*stream*/) const override {
-    return Heap::instance().allocate(id, bytes, true);
+    return heap_of(id).allocate(bytes, true);
   }
   void return_workspace(int id, void* memory, Stream /*stream*/) const noexcept override { release(id, memory); }
 
@@ -94,6 +95,15 @@ class SimulatedBackend final : public runtime::Backend {
   double time(int id, Stream stream, FunctionRef<void()> work) const override {
     return runtime::cpu_backend().time(id, stream, work);
   }
+
+ private:
+  Heap& heap_of(int id) const {
+    if (id != 0) throw DeviceError("there is no device {0}:{1}, as the simulator has only {0}:0", kind_, id);
+    return Heap::instance();
+  }
+
+  runtime::Device::Kind kind_;
+  runtime::GpuProperties gpu_;
 };
 
 }  // namespace
@@ -109,9 +119,8 @@ const runtime::GpuProperties& gpu_properties() {
   return h100;
 }
 
-const runtime::Backend& backend() {
-  static const auto* const instance = new SimulatedBackend;  // never destroyed, as tensors may outlive static objects
-  return *instance;
+std::unique_ptr<const runtime::Backend> make_backend(runtime::Device::Kind kind, runtime::GpuProperties gpu) {
+  return std::make_unique<SimulatedBackend>(kind, std::move(gpu));
 }
 
 }  // namespace treadle::simulate

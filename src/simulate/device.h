@@ -34,6 +34,7 @@ std::shared_ptr<Allocation> find_allocation(const void* address);
 /// An H100 SXM.
 const runtime::GpuProperties& gpu_properties();
 
-const runtime::Backend& backend();
+/// One device of a kind, which says that it is `gpu`. The backends share one memory.
+std::unique_ptr<const runtime::Backend> make_backend(runtime::Device::Kind kind, runtime::GpuProperties gpu);
 
 }  // namespace treadle::simulate

@@ -57,7 +57,8 @@ Findings findings_of(const Grid& grid) {
 
 class SimulatedKernel final : public runtime::Kernel {
  public:
-  SimulatedKernel(Function kernel, std::string obstacle) : kernel_(std::move(kernel)), obstacle_(std::move(obstacle)) {}
+  SimulatedKernel(Function kernel, std::string obstacle, runtime::GpuProperties gpu)
+      : kernel_(std::move(kernel)), obstacle_(std::move(obstacle)), gpu_(std::move(gpu)) {}
 
   void launch(const runtime::LaunchConfig& config, std::span<const uint64_t> arguments) const override {
     Grid grid{.code = code(), .config = config, .arguments = arguments};
@@ -88,8 +89,7 @@ class SimulatedKernel final : public runtime::Kernel {
   }
 
   void check_limits(const Grid& grid) const {
-    const runtime::GpuProperties& gpu = gpu_properties();
-    runtime::check_launch_limits(kernel_.name, grid.config, gpu, gpu.max_threads_per_block,
+    runtime::check_launch_limits(kernel_.name, grid.config, gpu_, gpu_.max_threads_per_block,
                                  grid.code.dynamic_shared_start);
     const auto& [x, y, z] = grid.config.grid;
     if (runtime::saturating_mul(x * y, z) >= kMostBlocks) {
@@ -101,15 +101,17 @@ class SimulatedKernel final : public runtime::Kernel {
 
   Function kernel_;
   std::string obstacle_;
+  runtime::GpuProperties gpu_;
   mutable std::mutex translating_;
   mutable std::optional<Code> code_;
 };
 
 }  // namespace
 
-runtime::Kernels make_kernels(const std::vector<Function>& kernels, const std::string& obstacle) {
+runtime::Kernels make_kernels(const std::vector<Function>& kernels, const std::string& obstacle,
+                              const runtime::GpuProperties& gpu) {
   runtime::Kernels result;
-  for (const Function& kernel : kernels) result.push_back(std::make_shared<SimulatedKernel>(kernel, obstacle));
+  for (const Function& kernel : kernels) result.push_back(std::make_shared<SimulatedKernel>(kernel, obstacle, gpu));
   return result;
 }
 

@@ -27,8 +27,8 @@ constexpr Tag kTags[] = {
     {"nvidia/geforce-rtx-3080", "cuda -arch=sm_86"},    {"nvidia/geforce-rtx-3090", "cuda -arch=sm_86"},
     {"nvidia/geforce-rtx-3090-ti", "cuda -arch=sm_86"}, {"nvidia/geforce-rtx-4090", "cuda -arch=sm_89"},
     {"nvidia/nvidia-l4", "cuda -arch=sm_89"},           {"nvidia/nvidia-h100", "cuda -arch=sm_90a"},
-    {"nvidia/nvidia-h200", "cuda -arch=sm_90a"},        {"apple/m1-gpu", "metal -max_num_threads=1024"},
-    {"apple/m2-gpu", "metal -max_num_threads=1024"},
+    {"nvidia/nvidia-h200", "cuda -arch=sm_90a"},        {"apple/m1-gpu", "metal -thread_warp_size=32"},
+    {"apple/m2-gpu", "metal -thread_warp_size=32"},
 };
 
 /// An option that sets one of a GPU's abilities. Where TVM has a name for it, this is that name.
@@ -75,8 +75,8 @@ GpuAbilities default_abilities(TargetKind kind) {
   return {
       .processors = 16,
       .warp_size = 1,
-      .max_threads_per_block = 256,
-      .max_block = {1024, 1024, 64},
+      .max_threads_per_block = is_metal ? 1024 : 256,
+      .max_block = {1024, 1024, is_metal ? 1024 : 64},
       .max_grid = {is_vulkan ? 65535 : INT32_MAX, 65535, 65535},
       .max_shared_bytes = is_vulkan ? 16384 : 32768,
       .max_buffers = is_metal ? 30 : INT32_MAX,

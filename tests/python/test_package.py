@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from targets import TARGETS
 
 import treadle as td
 
@@ -33,7 +34,7 @@ def python(*arguments, **environment):
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     program = tmp_path / "examples.py"
     program.write_text("\n".join(examples_in(page)))
-    result = python(program, TREADLE_SIMULATE="cuda")
+    result = python(program, TREADLE_SIMULATE="cuda,metal")
     assert result.returncode == 0, result.stderr
 
 
@@ -57,3 +58,29 @@ def test_without_nvrtc_compiling_for_cuda_says_what_to_install(tmp_path):
     program = "import treadle as td; td.compile(td.te.create_prim_func([td.te.compute((4,), lambda i: i)]), 'cuda')"
     message = python("-c", program, TREADLE_NVRTC_DIR=str(tmp_path), TREADLE_SIMULATE="").stderr
     assert re.search(r"treadle.DeviceError: .*needs NVRTC.*\nhelp: .*treadle\[cuda\]", message), message
+
+
+def doctor(**environment):
+    """Its section on each target, with lines joined."""
+    result = python("-m", "treadle", "doctor", **environment)
+    assert result.returncode == 0, result.stderr
+    return {name: " ".join(text.split()) for name, text in re.findall(r"^(\w+)\n((?:  .*\n)+)", result.stdout, re.M)}
+
+
+def test_the_doctor_lists_the_devices_that_are_there():
+    sections = doctor(TREADLE_SIMULATE="cuda,metal")
+    assert list(sections) == ["llvm", "cuda", "opencl", "vulkan", "metal"]
+    assert "(simulated)" in sections["cuda"] and "no arithmetic in float64" in sections["metal"]
+    for device in (td.device(target) for target in TARGETS if target in ("opencl", "vulkan")):
+        assert " ".join(f"{device} {device.device_name}".split()) in sections[device.type]
+        assert "missing" not in sections[device.type]
+
+
+def test_the_doctor_says_what_to_install_for_each_thing_that_is_missing(tmp_path):
+    folders = dict.fromkeys(
+        ["TREADLE_NVRTC_DIR", "OCL_ICD_VENDORS", "VK_ICD_FILENAMES", "VK_DRIVER_FILES"], str(tmp_path)
+    )
+    sections = doctor(TREADLE_SIMULATE="", CUDA_VISIBLE_DEVICES="", OCL_ICD_FILENAMES="", **folders)
+    assert "treadle[cuda]" in sections["cuda"] and "install NVIDIA's driver" in sections["cuda"]
+    assert "pocl-opencl-icd" in sections["opencl"] and "mesa-vulkan-drivers" in sections["vulkan"]
+    assert "TREADLE_SIMULATE=metal" in sections["metal"]

@@ -155,6 +155,11 @@ std::string compile_with_nvrtc(const std::string& source, const std::string& arc
 
 bool has_nvrtc() { return loader().get() != nullptr; }
 
+std::string nvrtc_version() {
+  const Nvrtc* nvrtc = loader().get();
+  return nvrtc ? fmt::format("{}.{}", nvrtc->major, nvrtc->minor) : "";
+}
+
 void add_nvrtc_folder(std::string folder) { loader().add_folder(std::move(folder)); }
 
 }  // namespace treadle
