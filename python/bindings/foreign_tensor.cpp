@@ -266,7 +266,7 @@ std::optional<BorrowedTensor> borrow_tensor(nb::handle object) {
 }
 
 runtime::Stream current_stream(Device device, const dlpack::ExchangeTable* table) {
-  if (device.kind == Device::Kind::cpu || device.is_simulated()) return nullptr;
+  if (device.kind != Device::Kind::cuda) return nullptr;
   static const dlpack::ExchangeTable* torch_table = nullptr;
   if (!table && !torch_table) {
     const nb::object torch = torch_on_gpu();

@@ -216,6 +216,9 @@ nb::object export_dlpack(Tensor tensor, std::optional<intptr_t> stream, std::opt
   const bool is_copied = copy.value_or(device != tensor.device());
   if (is_copied) tensor = copy_to_device(tensor.view(), tensor.type().lanes, device);
   if (device != tensor.device()) throw nb::buffer_error("the tensor cannot reach another device without a copy");
+  if (!dlpack::is_shareable(device)) {
+    throw nb::buffer_error(fmt::format("memory on {} cannot be shared; copy the tensor to the CPU", device).c_str());
+  }
 
   constexpr intptr_t kNoSynchronization = -1;
   if (device.kind != Device::Kind::cpu && stream != kNoSynchronization) {

@@ -4,6 +4,7 @@
 //   Q = alloc((32,), "int16", "shared.dyn")     =>    P = view(area, 0);  Q = view(area, pad(4*n) // 2)
 //
 // Static shared memory joins the area if its size is symbolic, or is more than a kernel may declare statically.
+// Only CUDA gains by the area, so elsewhere all shared memory of a constant size is static.
 // Needs: flat buffers, and launches.
 
 #include "arith/analyzer.h"
@@ -19,7 +20,8 @@ constexpr int64_t kMostLocalBytes = 256 << 10;
 
 class MemoryArranger : public Rewriter {
  public:
-  MemoryArranger(const Launch& launch, Analyzer& analyzer) : analyzer_(analyzer) {
+  MemoryArranger(const Launch& launch, const Target& target, Analyzer& analyzer)
+      : analyzer_(analyzer), is_cuda_(target.kind == TargetKind::cuda) {
     for (const ThreadIndex& index : launch.indices) inner_.insert(index.var);
     Wide static_bytes = 0;
     walk(
@@ -51,7 +53,7 @@ class MemoryArranger : public Rewriter {
     const auto* allocate = stmt.as<Allocate>();
     if (!allocate) return rewrite_children(stmt);
     const Buffer& buffer = allocate->buffer;
-    if (buffer->scope == Scope::shared_dynamic || (buffer->scope == Scope::shared && moves_static_)) {
+    if (joins_area(buffer)) {
       reserve(buffer);
       const Buffer view = declare(buffer);
       return View{view, (*this)(allocate->body)};
@@ -65,9 +67,16 @@ class MemoryArranger : public Rewriter {
     }
     BufferInfo info = *buffer;
     info.shape = {int64(static_cast<int64_t>(most))};
+    if (is_shared(info.scope)) info.scope = Scope::shared;
     const Buffer sized(std::move(info));
     replace(buffer, sized);
     return Allocate{sized, (*this)(allocate->body)};
+  }
+
+  bool joins_area(const Buffer& buffer) {
+    if (!is_shared(buffer->scope)) return false;
+    if (is_cuda_) return buffer->scope == Scope::shared_dynamic || moves_static_;
+    return !as_int(analyzer_.simplify(buffer->shape[0]));
   }
 
   void reserve(const Buffer& buffer) {
@@ -80,10 +89,12 @@ class MemoryArranger : public Rewriter {
 
   Buffer redeclare(const Buffer& buffer) override {
     const auto start = starts_.find(buffer->data);
-    if (start == starts_.end()) return buffer;
+    const bool is_static = start == starts_.end();
+    if (is_static && buffer->scope != Scope::shared_dynamic) return buffer;
     BufferInfo info = *buffer;
+    info.scope = is_static ? Scope::shared : Scope::shared_dynamic;
+    if (is_static) return Buffer(std::move(info));
     info.data = area_;
-    info.scope = Scope::shared_dynamic;
     info.offset =
         analyzer_.simplify(floor_div(start->second, info.type.bytes()) + (info.offset ? info.offset : int64(0)));
     return Buffer(std::move(info));
@@ -91,6 +102,7 @@ class MemoryArranger : public Rewriter {
 
   Analyzer& analyzer_;
   VarSet inner_;  // the variables that the kernel binds
+  bool is_cuda_;
   bool moves_static_ = false;
   Var area_{"shared_memory", kHandle};
   Expr bytes_ = int64(0);
@@ -100,12 +112,12 @@ class MemoryArranger : public Rewriter {
 
 }  // namespace
 
-Function arrange_kernel_memory(const Function& function, const Target& /*target*/) {
+Function arrange_kernel_memory(const Function& function, const Target& target) {
   Analyzer analyzer(function, Arithmetic::values);
   analyzer.bind_all(function.body);
   Function result = function;
   result.body = rewrite(function.body, [&](const Launch& launch) -> std::optional<Stmt> {
-    return MemoryArranger(launch, analyzer).arrange(launch);
+    return MemoryArranger(launch, target, analyzer).arrange(launch);
   });
   return result;
 }

@@ -1,6 +1,9 @@
 #include "lower/capabilities.h"
 
+#include "ir/calls.h"
 #include "ir/instructions.h"
+#include "ir/tensor_operand.h"
+#include "ir/traverse.h"
 
 namespace treadle {
 namespace {
@@ -17,6 +20,35 @@ int least_capability(const Mma& mma) {
   if (mma.a.bits == 8) return mma.a.is_float() ? 89 : mma.m == 8 ? 75 : 80;
   return mma.a == kFloat16 && mma.k == 8 ? 75 : 80;
 }
+
+class TypeChecker : public Visitor {
+ public:
+  explicit TypeChecker(const Target& target) : target_(target) {}
+
+  void require(DataType type) const {
+    if (type.element() == kFloat64 && !target_.has_float64) {
+      throw ProgramError("target `{}` has no float64", target_).help("compute in float32");
+    }
+    if (type.is_integer() && type.bits == 64 && !target_.has_int64) {
+      throw ProgramError("target `{}` has no int64", target_)
+          .help("use 32-bit integers, and tensors of fewer than 2**31 elements");
+    }
+  }
+
+ private:
+  using Visitor::visit;
+  void visit(const Expr& expr) override {
+    const SiteScope here(expr.site());
+    require(expr.type());
+    const bool is_atomic = is_call_of(expr, Intrinsic::atomic_add) || is_call_of(expr, Intrinsic::atomic_cas);
+    if (is_atomic && expr.type().is_integer() && expr.type().bits == 64 && !target_.has_int64_atomics) {
+      throw ProgramError("target `{}` has no 64-bit atomics", target_).help("update a 32-bit number instead");
+    }
+    visit_children(expr);
+  }
+
+  const Target& target_;
+};
 
 }  // namespace
 
@@ -45,6 +77,15 @@ void require_intrinsic(const Target& target, const Call& call) {
                        mma.m, mma.n, mma.k, least, target.arch)
         .help("compile for \"cuda -arch=sm_{}\"", least);
   }
+}
+
+void require_types(const Target& target, const Function& kernel) {
+  if (target.has_float64 && target.has_int64 && target.has_int64_atomics) return;
+  TypeChecker checker(target);
+  const Launch& launch = *kernel.body.as<Launch>();
+  checker(launch.body);
+  const SiteScope here(kernel.site);
+  for (const auto& [var, buffer] : kernel.parameters) checker.require(buffer ? buffer->type : var.type());
 }
 
 }  // namespace treadle

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/function.h"
 #include "ir/intrinsic.h"
 #include "target/target.h"
 
@@ -11,5 +12,8 @@ bool has_intrinsic(const Target& target, Intrinsic intrinsic);
 void require_intrinsic(const Target& target, Intrinsic intrinsic);
 /// The same for a call, some of whose forms may need a later GPU.
 void require_intrinsic(const Target& target, const Call& call);
+
+/// Throws ProgramError if a lowered GPU kernel uses a type or an atomic that the target lacks.
+void require_types(const Target& target, const Function& kernel);
 
 }  // namespace treadle

@@ -5,15 +5,18 @@
 //                                         cta_sync()
 //                                         x = partial[0] + partial[1] + ...
 //
+// With no shuffles, a few threads each combine a run of the values in shared memory, and all then combine the runs.
 // A group may have any number of threads, and start anywhere in a warp. Totals are combined in the order of the
 // threads, and only with those of their own group, so no identity is needed and every run gives the same bits.
 // Needs: flat buffers, and launches.
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "arith/reducer.h"
 #include "ir/all_reduce.h"
+#include "ir/calls.h"
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
@@ -25,6 +28,8 @@ namespace {
 
 /// With more warps in a group, shuffles combine their totals faster than each thread can alone.
 constexpr int64_t kMostWarpsReadInTurn = 4;
+/// With more threads in a group and no shuffles, a second barrier costs less than each thread reading every value.
+constexpr int64_t kMostThreadsReadInTurn = 16;
 
 /// A number in a mixed radix, lowest digit first.
 struct Numbering {
@@ -134,22 +139,38 @@ class Expansion {
                            .shape = {most_slots * groups_.group.count},
                            .scope = Scope::shared,
                            .alignment = 16});
-      shared.push_back({buffer, {slot * groups_.group.count + groups_.group.value}});
+      shared.push_back({buffer});
     }
-    const auto fetch = [&](const std::vector<Load>& to, const Expr& from) {
-      return assign_each(
-          to, [&](size_t i) { return Load{shared[i].buffer, {from * groups_.group.count + groups_.group.value}}; });
+    const auto slots_at = [&](const Expr& position) {
+      std::vector<Load> slots = shared;
+      for (Load& each : slots) each.indices = {position * groups_.group.count + groups_.group.value};
+      return slots;
     };
-    std::vector<Stmt> steps{guarded(writes, assign_each(shared, [&](size_t i) { return all_.totals[i]; })),
-                            block_barrier()};
+    const auto fetch = [&](const std::vector<Load>& to, const Expr& from) {
+      return assign_each(to, [&](size_t i) { return slots_at(from)[i]; });
+    };
+    const auto put = [&](const Expr& to) {
+      return assign_each(slots_at(to), [&](size_t i) { return all_.totals[i]; });
+    };
+    const auto combine_slots = [&](const Expr& first, const Expr& length, int64_t step) {
+      const Var other("other", kInt64);
+      const Stmt add_other = sequence({fetch(all_.others, first + (other + 1) * step), combine()});
+      return sequence({fetch(all_.totals, first), For{other, length - 1, add_other}});
+    };
+    std::vector<Stmt> steps{guarded(writes, put(slot)), block_barrier()};
     const int64_t warps = as_int(count).value_or(0);
     if (groups_.stride == 1 && warps > kMostWarpsReadInTurn) {
       steps.insert(steps.end(),
                    {fetch(all_.totals, minimum(lane_, warps - 1)), gather(lane_, warps, 1), take_from(int64(0))});
+    } else if (warp_size_ == 1 && as_int(count).value_or(kMostBlockThreads) > kMostThreadsReadInTurn) {
+      // Runs of an odd length start in different banks.
+      const int64_t run = static_cast<int64_t>(std::sqrt(as_int(count).value_or(kMostBlockThreads / 4))) | 1;
+      const Expr first = slot * run;
+      const Stmt own_run = sequence({combine_slots(first, minimum(count - first, run), 1), put(first)});
+      steps.insert(steps.end(), {guarded(lt(first, count), own_run), block_barrier(),
+                                 combine_slots(int64(0), tiles_of(count, run), run)});
     } else {
-      const Var other("other", kInt64);
-      steps.insert(steps.end(), {fetch(all_.totals, int64(0)),
-                                 For{other, count - 1, sequence({fetch(all_.others, other + 1), combine()})}});
+      steps.push_back(combine_slots(int64(0), count, 1));
     }
     return allocating(shared, sequence(steps));
   }
@@ -222,7 +243,7 @@ class Expander : public Rewriter {
       all.add_presence(flags[0], flags[1]);
       steps.emplace_back(Store{flags[0].buffer, flags[0].indices, all.condition});
     }
-    steps.push_back(Expansion(std::move(all), groups, target_.warp_size).expand());
+    steps.push_back(Expansion(std::move(all), groups, target_.shuffle_width()).expand());
     if (loops_ > 0 && contains<Allocate>(steps.back()))
       steps.push_back(block_barrier());  // before the next round's writes
     return allocating(flags, sequence(steps));

@@ -53,6 +53,7 @@ constexpr Step kLowering[] = {
     {"reuse_storage", reuse_storage},
     {"insert_barriers", insert_barriers, kOnlyGpus},  // before unrolling; no later pass moves an access past one
     {"form_launches", form_launches, kOnlyGpus},
+    {"emulate_warps", emulate_warps, kOnlyGpus},
     {"shuffle_warp_memory", shuffle_warp_memory, kOnlyGpus},
     {"expand_all_reduces", expand_all_reduces, kOnlyGpus},
     {"unroll_loops", unroll_loops},
@@ -88,6 +89,9 @@ Lowered lower(const Function& function, const Interface& interface, const Target
 
   current = multiply_by_reciprocals(narrowed.function, target);
   record("multiply_by_reciprocals", current);
+
+  current = fold_grids(current, target);
+  record("fold_grids", current);
 
   Lowered lowered = split_host(current, interface, target);
   if (narrowed.requirement) {

@@ -1,4 +1,5 @@
-// Gives every `printf` a canonical format, and values that are all int64, uint64 or float64.
+// Gives every `printf` a canonical format, and values that are all int64, uint64 or float64. A target that lacks one of
+// those gets its 32-bit type instead.
 //
 //   printf("%s %hhx %g", "at", i8, f16)   =>   printf("at %llx %g", uint64(uint8(i8)), float64(f16))
 
@@ -15,10 +16,12 @@ namespace {
 
 constexpr size_t kMostValuesOnGpus = 32;
 
-Expr widened(const Expr& value, const Conversion& conversion) {
-  if (conversion.takes_float()) return cast(kFloat64, value);
-  if (conversion.takes_unsigned()) return cast(kUInt64, cast(uint_type(value.type().bits), value));
-  return cast(kInt64, value);
+Expr widened(const Expr& value, const Conversion& conversion, const Target& target) {
+  const int whole_bits = target.has_int64 || value.type().bits == 64 ? 64 : 32;
+  if (conversion.takes_float())
+    return cast(target.has_float64 || value.type() == kFloat64 ? kFloat64 : kFloat32, value);
+  if (conversion.takes_unsigned()) return cast(uint_type(whole_bits), cast(uint_type(value.type().bits), value));
+  return cast(int_type(whole_bits), value);
 }
 
 Expr canonical(const Call& print, const Target& target) {
@@ -35,7 +38,7 @@ Expr canonical(const Call& print, const Target& target) {
     }
     if (value.type() == kUInt64 && (conversion.letter == 'd' || conversion.letter == 'i')) conversion.letter = 'u';
     conversion.before = std::exchange(format.ending, {});
-    values.push_back(widened(value, conversion));
+    values.push_back(widened(value, conversion, target));
     format.conversions.push_back(std::move(conversion));
   }
   format.ending += written.ending;

@@ -92,7 +92,7 @@ class HostSizes : public Visitor {
 Function multiply_by_reciprocals(const Function& function, const Target& target) {
   HostSizes host;
   host.sizes = layout_variables(function);
-  if (!target.is_gpu() || host.sizes.empty()) return function;
+  if (!target.is_gpu() || !target.has_int64 || host.sizes.empty()) return function;
   host(function.body);
   Analyzer analyzer(function, Arithmetic::indices);
   analyzer.bind_all(function.body);

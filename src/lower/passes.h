@@ -35,6 +35,7 @@ Function settle_warp_memory(const Function& function, const Target& target);
 Function reuse_storage(const Function& function, const Target& target);
 Function insert_barriers(const Function& function, const Target& target);
 Function form_launches(const Function& function, const Target& target);
+Function emulate_warps(const Function& function, const Target& target);
 Function shuffle_warp_memory(const Function& function, const Target& target);
 Function expand_all_reduces(const Function& function, const Target& target);
 Function unroll_loops(const Function& function, const Target& target);
@@ -52,5 +53,6 @@ Function lower_arithmetic(const Function& function, const Target& target);
 
 // After narrow_indices.h.
 Function multiply_by_reciprocals(const Function& function, const Target& target);
+Function fold_grids(const Function& function, const Target& target);
 
 }  // namespace treadle

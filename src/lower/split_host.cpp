@@ -23,10 +23,10 @@ using runtime::Steps;
 /// LLVM takes more than linear time over one function, so a long program becomes several kernels.
 constexpr ptrdiff_t kMostCpuStages = 32;
 
-void check_limits(const std::string& kernel, const Launch& launch, const Target& target) {
+void check_limits(const Function& kernel, const Launch& launch, const Target& target) {
   const auto check = [&](int64_t request, int64_t limit, std::string_view what, std::string_view remedy) {
     if (request <= limit) return;
-    throw ProgramError("kernel `{}` asks for {} {}, but the target allows {}", kernel, request, what, limit)
+    throw ProgramError("kernel `{}` asks for {} {}, but the target allows {}", kernel.name, request, what, limit)
         .help("{}", remedy);
   };
   int64_t threads = 1;
@@ -44,7 +44,7 @@ void check_limits(const std::string& kernel, const Launch& launch, const Target&
   }
   check(threads, target.max_threads_per_block, "threads a block", "split a loop, and bind a part of it");
   if (!launch.cluster.empty() && !has_intrinsic(target, Intrinsic::cluster_wait)) {
-    throw ProgramError("kernel `{}` has clusters, which need CUDA on sm_90 or later", kernel);
+    throw ProgramError("kernel `{}` has clusters, which need CUDA on sm_90 or later", kernel.name);
   }
   int64_t shared_bytes = 0;
   walk(launch.body, [&](const Allocate& allocate) {
@@ -52,6 +52,9 @@ void check_limits(const std::string& kernel, const Launch& launch, const Target&
     if (is_shared(buffer->scope)) shared_bytes += as_int(buffer->shape[0]).value_or(0) * buffer->type.bytes();
   });
   check(shared_bytes, target.max_shared_bytes, "bytes of shared memory", "use smaller tiles");
+  const auto is_buffer = [](const Parameter& parameter) { return static_cast<bool>(parameter.buffer); };
+  check(std::ranges::count_if(kernel.parameters, is_buffer), target.max_buffers, "buffers",
+        "pack several tensors into one");
 }
 
 /// Whether anything under `root` is for the plan alone to do: a call of a registered function, or a part of one.
@@ -220,7 +223,8 @@ class HostSplitter {
     step.tensor_maps = std::move(tensor_maps);
     step.is_cooperative = calls(launch.body, Intrinsic::grid_sync);
     std::ranges::copy(launch.cluster, step.cluster.begin());
-    check_limits(result_.kernels.back().name, launch, target_);
+    check_limits(result_.kernels.back(), launch, target_);
+    require_types(target_, result_.kernels.back());
     step.grid = step.block = {one, one, one};
     for (const ThreadIndex& index : launch.indices) {
       (is_block_axis(index.axis) ? step.grid : step.block)[static_cast<size_t>(index.axis) % 3] = formula(index.extent);

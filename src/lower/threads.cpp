@@ -43,7 +43,8 @@ VarSet thread_variables(const Launch& launch) {
 
 class GuardSinker {
  public:
-  explicit GuardSinker(const Launch& launch) : dependents_(launch.body, thread_variables(launch), true) {}
+  GuardSinker(const Launch& launch, std::string_view need)
+      : dependents_(launch.body, thread_variables(launch), true), need_(need) {}
 
   /// `stmt` for the threads in which `guard` holds, and its barriers for all of them.
   Stmt sink(const Expr& guard, const Stmt& stmt) {
@@ -67,8 +68,8 @@ class GuardSinker {
   }
 
  private:
-  static ProgramError diverges(std::string_view reason) {
-    return ProgramError("the threads of a block need a barrier here, but {}", reason)
+  ProgramError diverges(std::string_view reason) const {
+    return ProgramError("{}, but {}", need_, reason)
         .help("make this the same for every thread, and guard the statements inside it instead");
   }
 
@@ -78,7 +79,7 @@ class GuardSinker {
     return guard && !is_speculatable(value) ? if_then_else(guard, value, constant(value.type(), 0)) : value;
   }
 
-  [[noreturn]] static Stmt sink_into(const Expr& /*guard*/, const auto& /*leaf*/) {
+  [[noreturn]] Stmt sink_into(const Expr& /*guard*/, const auto& /*leaf*/) {
     throw diverges("it is part of an expression");
   }
 
@@ -119,6 +120,7 @@ class GuardSinker {
   }
 
   Dependents dependents_;
+  std::string_view need_;
   VarSet named_;  // the lets that differ among the threads because of what is done here
 };
 
@@ -136,9 +138,9 @@ Function rewrite_thread_nests(const Function& function, FunctionRef<Stmt(const S
   return NestRewriter(change)(function);
 }
 
-Stmt make_barriers_uniform(const Launch& launch) {
+Stmt make_barriers_uniform(const Launch& launch, std::string_view need) {
   Launch result = launch;
-  if (has_barrier(launch.body)) result.body = GuardSinker(launch).sink({}, launch.body);
+  if (has_barrier(launch.body)) result.body = GuardSinker(launch, need).sink({}, launch.body);
   return result;
 }
 

@@ -21,6 +21,6 @@ Function rewrite_thread_nests(const Function& function, FunctionRef<Stmt(const S
 ///     a()            =>      cta_sync()
 ///     cta_sync()             if tx < 16: b()
 ///     b()
-Stmt make_barriers_uniform(const Launch& launch);
+Stmt make_barriers_uniform(const Launch& launch, std::string_view need = "the threads of a block need a barrier here");
 
 }  // namespace treadle

@@ -52,7 +52,7 @@ class WarpRewriter : public Rewriter {
         extents_[index.var] = index.extent;
       }
     }
-    if (width_ > target.warp_size || !std::has_single_bit<uint64_t>(width_)) width_ = 0;
+    if (width_ > target.shuffle_width() || !std::has_single_bit<uint64_t>(width_)) width_ = 0;
     walk(
         launch.body, [&](const Store& store) { choose_layout(store.buffer, store.indices[0]); },
         [&](const Call& call) {

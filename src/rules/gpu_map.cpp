@@ -14,6 +14,8 @@ namespace {
 
 /// Enough to hide latency, and few enough that a multiprocessor holds several blocks.
 constexpr int64_t kMostThreads = 256;
+/// For a target that does not know its own. Any size gives right results.
+constexpr int64_t kUsualWarp = 32;
 /// How many scalars a thread handles if it cannot use vectors.
 constexpr int64_t kMostRounds = 4;
 
@@ -54,8 +56,10 @@ Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer&
 
 int64_t choose_threads(const Expr& wanted, const RuleContext& context) {
   const Target& target = context.target;
-  const int64_t whole_warps = as_int(tiles_of(wanted, target.warp_size) * target.warp_size).value_or(kMostThreads);
-  return context.choose("threads", std::min({whole_warps, kMostThreads, int64_t{target.max_threads_per_block}}));
+  const int64_t warp = target.warp_size > 1 ? target.warp_size : kUsualWarp;
+  const int64_t whole_warps = as_int(tiles_of(wanted, warp) * warp).value_or(kMostThreads);
+  return context.choose(
+      "threads", std::min({whole_warps, kMostThreads, int64_t{target.max_threads_per_block}, target.max_block[0]}));
 }
 
 int64_t most_unrolled_points(const Map& map) {

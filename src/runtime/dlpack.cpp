@@ -43,6 +43,11 @@ Type type_of(DataType type) {
   return {row->code, type.bits, type.lanes};
 }
 
+bool is_shareable(Device device) {
+  using enum Device::Kind;
+  return device.kind != opencl && device.kind != vulkan && device.kind != metal;
+}
+
 Device owner_of(Device memory) {
   constexpr auto kCudaPinned = static_cast<Device::Kind>(3);
   constexpr auto kCudaManaged = static_cast<Device::Kind>(13);
@@ -51,6 +56,10 @@ Device owner_of(Device memory) {
 }
 
 TensorView view_of(const Tensor& tensor) {
+  if (!is_shareable(tensor.device)) {
+    throw ArgumentError("treadle cannot use another library's memory on {}", tensor.device)
+        .help("copy the tensor to the CPU, and from there with `treadle.tensor`");
+  }
   return {
       .data = tensor.data,
       .byte_offset = tensor.byte_offset,

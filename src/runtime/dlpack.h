@@ -81,4 +81,7 @@ Type type_of(DataType type);
 TensorView view_of(const Tensor& tensor);
 Device owner_of(Device memory);
 
+/// Not where a buffer belongs to a context, which DLPack does not pass.
+bool is_shareable(Device device);
+
 }  // namespace treadle::runtime::dlpack
