@@ -62,6 +62,7 @@ def test_the_tests_that_are_written_for_tvm_pass(python, monkeypatch):
 def test_the_decorators_parameters_and_fixtures_choose_the_cases(python, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("TREADLE_SIMULATE", "cuda")
+    monkeypatch.setenv("TVM_TEST_TARGETS", "llvm;cuda")
     test = """
         import tvm.testing as tt
 

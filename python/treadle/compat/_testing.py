@@ -49,7 +49,7 @@ def main() -> NoReturn:
 def tested_targets() -> list[str]:
     """Those that `TVM_TEST_TARGETS` lists, with semicolons between them; or else all of ours."""
     listed = [target.strip() for target in os.environ.get("TVM_TEST_TARGETS", "").split(";")]
-    return list(dict.fromkeys(filter(None, listed))) or ["llvm", "cuda"]
+    return list(dict.fromkeys(filter(None, listed))) or ["llvm", "cuda", "opencl", "vulkan", "metal"]
 
 
 def _can_run(target: _devices.TargetLike) -> bool:
