@@ -28,6 +28,20 @@ bool is_proxy_fence(const Stmt& stmt) {
                       is_call_of(evaluate->value, Intrinsic::mbarrier_init_fence));
 }
 
+/// A call takes a temporary with no scope as its registers, since only now is it known where that is.
+void require_registers(const Call& call) {
+  for (size_t position = 0; position < call.operands.size(); ++position) {
+    const OperandInfo* const wanted = info(call.intrinsic).operand(position);
+    const auto* address = call.operands[position].as<AddressOf>();
+    if (!wanted || !address || (wanted->space != Space::local && call.intrinsic != Intrinsic::wgmma)) continue;
+    const Buffer& buffer = address->buffer;
+    if (buffer->scope == Scope::local || buffer->scope == Scope::warp) continue;
+    throw ProgramError("`{}` of `{}` must be in a thread's registers, but `{}` is in {} memory", wanted->name,
+                       call.intrinsic, buffer, buffer->scope)
+        .help("go through a local buffer");
+  }
+}
+
 class Fitter : public Rewriter {
  public:
   explicit Fitter(const Target& target) : target_(target) {}
@@ -41,6 +55,7 @@ class Fitter : public Rewriter {
       throw ProgramError("a GPU thread cannot run `{}`", call->intrinsic).help("move it outside every thread loop");
     }
     Expr result = rewrite_children(expr);
+    if (call) require_registers(*result.as<Call>());
     if (const AddressOf* element = atomic_target(result); element && element->buffer->scope == Scope::local) {
       throw ProgramError("an atomic cannot update `{}`, of which each thread has its own", element->buffer)
           .help("allocate it in shared memory, or outside the kernel");

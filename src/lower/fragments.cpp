@@ -27,17 +27,17 @@ AddressOf element_of(const Fragment& fragment, const MatrixPlace& place, const E
   return advanced(place.start, place.is_transposed ? column * place.stride + row : row * place.stride + column);
 }
 
-/// Calls `action` with a lane's registers and their place in memory, for each run of elements that is contiguous there.
+/// A loop over the runs of elements that are contiguous in memory. `action` takes a run's registers and its place
+/// there. As one statement, a store can be seen to need no barriers between its runs.
 Stmt for_each_run(const Fragment& fragment, const AddressOf& registers, const MatrixPlace& place, const Expr& lane,
                   const auto& action) {
   const int length = place.is_transposed ? 1 : fragment.run;
-  std::vector<Stmt> steps;
-  for (int held = 0; held < fragment.share(); held += length) {
-    const Expr column = floor_mod(lane, 4) * fragment.run + held % fragment.run;
-    const AddressOf first = element_of(fragment, place, int64(held / fragment.run), floor_div(lane, 4), column);
-    steps.push_back(action(advanced(registers, int64(held)), first, length));
-  }
-  return sequence(steps);
+  const Var run("run", kInt64);
+  const Expr held = run * length;
+  const Expr column = floor_mod(lane, 4) * fragment.run + floor_mod(held, fragment.run);
+  const AddressOf first = element_of(fragment, place, floor_div(held, fragment.run), floor_div(lane, 4), column);
+  return For{run, int64(fragment.share() / length), action(advanced(registers, held), first, length),
+             LoopKind::unrolled};
 }
 
 std::vector<Expr> run_from(const AddressOf& first, int length) {

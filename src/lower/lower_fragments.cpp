@@ -68,6 +68,11 @@ class FragmentLowerer : public Rewriter {
   FragmentLowerer(const Function& function, const Target& target)
       : analyzer_(function, Arithmetic::values), compute_capability_(target.compute_capability()) {
     analyzer_.bind_all(function.body);
+    // A product may come before the load that fed it an iteration ago.
+    walk(function.body, [&](const Call& call) {
+      if (call.intrinsic != Intrinsic::wmma_load && call.intrinsic != Intrinsic::wmma_fill) return;
+      shapes_.try_emplace(pointer(call, 0).buffer->data, declared_shape(call));
+    });
   }
 
  private:
@@ -111,10 +116,14 @@ class FragmentLowerer : public Rewriter {
 
   Stmt lower(const Launch& launch, const Stmt& stmt) {
     Expr thread = int64(0);
+    Expr count = int64(1);
     for (auto index = launch.indices.rbegin(); index != launch.indices.rend(); ++index) {
-      if (is_thread_axis(index->axis)) thread = thread * cast(kInt64, index->extent) + cast(kInt64, index->var);
+      if (!is_thread_axis(index->axis)) continue;
+      thread = thread * cast(kInt64, index->extent) + cast(kInt64, index->var);
+      count = count * cast(kInt64, index->extent);
     }
     const Threads outer = std::exchange(threads_, {.kernel = stmt, .index = thread});
+    if (as_int(count).value_or(0) % kWarpLanes != 0) threads_.uneven = count;
     Stmt result = rewrite_children(stmt);
     threads_ = outer;
     return result;
@@ -154,7 +163,8 @@ class FragmentLowerer : public Rewriter {
           .help("bind a loop around it to blockIdx, and one over warps to threadIdx.y");
     }
     if (threads_.uneven) {
-      throw ProgramError("`{}` needs whole warps, but threadIdx.x has an extent of {}", call.intrinsic, threads_.uneven)
+      throw ProgramError("`{}` needs whole warps, but {} has an extent of {}", call.intrinsic,
+                         threads_.kernel.as<Launch>() ? "the block" : "threadIdx.x", threads_.uneven)
           .help("make that a multiple of {}", kWarpLanes);
     }
     const Var own("lane", kInt64);
@@ -301,6 +311,11 @@ class FragmentLowerer : public Rewriter {
 
   MatrixPlace place(const Call& call, size_t position, const Expr& stride, bool is_transposed) {
     MatrixPlace place{*(*this)(call.operands[position]).as<AddressOf>(), cast(kInt64, (*this)(stride)), is_transposed};
+    if (place.start.buffer->scope == Scope::local) {
+      throw ProgramError("`{}` moves a matrix that the whole warp can reach, but `{}` is local", call.intrinsic,
+                         place.start.buffer)
+          .help("go through a buffer in shared memory");
+    }
     const auto is_aligned = [&](const Expr& elements) {
       return analyzer_.known_factor(elements * place.start.buffer->type.bytes()) % kLineBytes == 0;
     };
@@ -312,7 +327,7 @@ class FragmentLowerer : public Rewriter {
   struct Threads {
     Stmt kernel;
     Expr index;   ///< equal to the lane modulo 32. Nothing outside the loops on threadIdx.x
-    Expr uneven;  ///< an extent of threadIdx.x that does not make whole warps
+    Expr uneven;  ///< an extent of threadIdx.x, or of a native block, that does not make whole warps
   };
 
   Analyzer analyzer_;

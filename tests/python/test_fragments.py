@@ -97,6 +97,45 @@ def test_each_warp_of_a_native_kernel_has_its_own_fragments(run):
     np.testing.assert_array_equal(y, np.broadcast_to(np.arange(-1, 2).reshape(3, 1, 1), y.shape))
 
 
+@pytest.mark.parametrize("layout", ["row_major", "col_major"])
+def test_warps_store_their_tiles_in_shared_memory_behind_one_barrier(run, layout):
+    @T.prim_func
+    def fill(Y: T.Buffer((32, 32), "float32")):
+        for warp in T.thread_binding(2, thread="threadIdx.y"):
+            S = T.decl_buffer((32, 32), "float32", scope="shared")
+            c = T.decl_buffer((256,), "float32", scope="wmma.accumulator")
+            for tile in range(2):
+                T.tvm_fill_fragment(c.data, 16, 16, 16, 0, warp * 2 + tile)
+                T.tvm_store_matrix_sync(c.data, 16, 16, 16, 0, S.ptr_to([warp * 16, tile * 16]), 32, layout)
+            for lane in T.thread_binding(32, thread="threadIdx.x"):
+                for row in range(16):
+                    Y[warp * 16 + row, lane] = S[lane, warp * 16 + row]
+
+    y = np.full((32, 32), 77, "float32")
+    assert run(fill, "cuda", y).source.count("__syncthreads") == 1
+    np.testing.assert_array_equal(y, np.kron([[0, 2], [1, 3]], np.ones((16, 16))))
+
+
+def test_a_product_may_stand_before_the_loads_that_feed_it(run):
+    @T.prim_func
+    def sums(X: T.Buffer((3, 16, 16), "float16"), Y: T.Buffer((16, 16), "float32")):
+        for _ in T.thread_binding(1, thread="blockIdx.x"):
+            a = T.decl_buffer((256,), "float16", scope="wmma.matrix_a")
+            b = T.decl_buffer((256,), "float16", scope="wmma.matrix_b")
+            c = T.decl_buffer((256,), "float32", scope="wmma.accumulator")
+            T.tvm_fill_fragment(c.data, 16, 16, 16, 0, 0)
+            for k in range(3):
+                if k > 0:
+                    T.tvm_mma_sync(c.data, 0, a.data, 0, b.data, 0, c.data, 0)
+                T.tvm_load_matrix_sync(a.data, 16, 16, 16, 0, X.ptr_to([k, 0, 0]), 16, "row_major")
+                T.tvm_load_matrix_sync(b.data, 16, 16, 16, 0, X.ptr_to([k, 0, 0]), 16, "col_major")
+            T.tvm_store_matrix_sync(c.data, 16, 16, 16, 0, Y.data, 16, "row_major")
+
+    x, y = numbers("float16", 3, 16, 16), np.zeros((16, 16), "float32")
+    run(sums, "cuda", x, y)
+    np.testing.assert_array_equal(y, sum(exact_product(tile, tile.T) for tile in x[:2]))
+
+
 # The stock intrinsics.
 
 M, N, K = 64, 96, 64
@@ -354,6 +393,9 @@ FILL = "T.tvm_fill_fragment(c.data, 16, 16, 16, 0, 0)"
         ),
         (32, "T.ptx_mma('m8n8k4', 'row', 'col', 'fp16', 'fp16', 'fp32', *[w.data, 0] * 3, False)", "no shape"),
         (32, "T.ptx_wait_barrier(0)", "create_barriers"),
+        (32, "T.ptx_mma('m16n8k8', 'row', 'col', *['fp32'] * 3, *[Y.data, 0] * 3, False)", "`Y` is in global memory"),
+        (32, "T.tvm_load_matrix_sync(c.data, 16, 16, 16, 0, r.data, 16, 'row_major')", "`r` is local"),
+        (32, "T.tvm_store_matrix_sync(c.data, 16, 16, 16, 0, r.data, 16, 'row_major')", "`r` is local"),
     ],
 )
 def test_a_misuse_is_refused_with_its_reason(threads, statement, reason):
@@ -363,10 +405,34 @@ def misuse(Y: T.Buffer((256,), "float32"), H: T.Buffer((256,), "float16")):
     for tx in T.thread_binding({threads}, thread="threadIdx.x"):
         c = T.decl_buffer((256,), "float32", scope="wmma.accumulator")
         w = T.decl_buffer((256,), "float32", scope="warp")
+        r = T.decl_buffer((256,), "float32", scope="local")
         {statement}
 """
     with pytest.raises(td.ProgramError, match=reason):
         td.compile(td.script.from_source(source), "cuda")
+
+
+@pytest.mark.parametrize(
+    ("threads", "statement", "reason"),
+    [
+        (16, FILL, "needs whole warps, but the block has an extent of 16"),
+        (32, "T.ptx.mma('m16n8k8', 'row', 'col', *['float32'] * 4, r.data, r.data, Y.data)", "`b_ptr` .* global"),
+        (32, "T.ptx.ldmatrix(False, 1, '.b16', S.data, Y.data)", "`dst_ptrs` .* `Y` is in global memory"),
+        (32, "T.ptx.stmatrix(S.data, Y.data, num=1, trans=False)", "`local_ptr` .* `Y` is in global memory"),
+    ],
+)
+def test_a_native_kernel_has_whole_warps_and_keeps_fragments_in_registers(threads, statement, reason):
+    source = f"""
+@T.prim_func
+def misuse(Y: T.Buffer((256,), "float32")):
+    with T.kernel():
+        tx = T.thread_id([{threads}])
+        c = T.decl_buffer((256,), "float32", scope="wmma.accumulator")
+        S, r = T.alloc_shared((256,), "float32"), T.alloc_local((4,), "float32")
+        {statement}
+"""
+    with pytest.raises(td.ProgramError, match=reason):
+        td.compile(td.script.from_source(source), "cuda -arch=sm_90a")
 
 
 def test_a_block_that_is_not_tensorized_is_refused():
