@@ -4,16 +4,24 @@
 #include "ir/operators.h"
 
 namespace treadle {
+namespace {
+
+/// Whether all its bits are zero. A pipeline asks before casts are folded.
+bool is_zero(Expr value) {
+  while (const auto* converted = value.as<Cast>()) value = Expr(converted->value);
+  return identical(value, constant(value.type(), 0));
+}
+
+}  // namespace
 
 std::optional<CopySource> copy_source(const Store& store) {
   if (!is_shared(store.buffer->scope) || store.buffer->peer) return std::nullopt;
-  const Expr zero = constant(store.value.type(), 0);
   Expr value = store.value;
   Expr guard = boolean(true);
   Expr mask;
   while (const auto* choice = value.as<Select>()) {
-    const bool is_negated = identical(choice->then, zero);
-    if (!is_negated && !identical(choice->otherwise, zero)) return std::nullopt;
+    const bool is_negated = is_zero(choice->then);
+    if (!is_negated && !is_zero(choice->otherwise)) return std::nullopt;
     const Expr taken = is_negated ? negation(choice->condition) : choice->condition;
     if (taken.type().is_vector()) {
       mask = both(mask, taken);

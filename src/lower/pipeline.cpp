@@ -13,6 +13,7 @@
 #include "arith/regions.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "lower/local_stage.h"
 #include "lower/passes.h"
 #include "support/stack.h"
 
@@ -101,7 +102,13 @@ Stmt numbered(const Stmt& stmt, bool is_whole_body, std::vector<Site>& sites) {
     return rewrapped(stmt, with_stack_room([&] { return numbered(wrapped_by(stmt), is_whole_body, sites); }));
   }
   sites.push_back(stmt.site());
-  return numbered_statement(number, stmt);
+  const std::optional<LocalStage> stage = local_stage_of(stmt);
+  if (!stage) return numbered_statement(number, stmt);
+  sites.push_back(stmt.site());
+  return Block{
+      .name = stage->registers->name,
+      .allocations = {stage->registers},
+      .body = sequence({numbered_statement(number, stage->load), numbered_statement(number + 1, stage->store)})};
 }
 
 void check_annotations(const For& loop, const std::vector<Site>& sites) {

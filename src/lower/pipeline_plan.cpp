@@ -5,6 +5,7 @@
 // comes first in the pipeline. That is harmless unless the two touch one element, and one of them writes it.
 
 #include <algorithm>
+#include <numeric>
 
 #include "arith/dependence.h"
 #include "arith/operands.h"
@@ -53,6 +54,29 @@ class HoldFinder : public Visitor {
   }
 };
 
+/// A view counts as a read of its storage, though only its own accesses touch that.
+bool is_declaration(const Access& access) {
+  const auto* view = access.path.back()->as<View>();
+  if (!view || view->buffer->data != access.storage) return false;
+  return !view->buffer->offset || view->buffer->offset.effect() == Effect::none;
+}
+
+/// After how many iterations the remainders in two accesses, such as `counter % 2`, come round. 1 if that takes long.
+int period_of(const Access& a, const Access& b, const Var& counter) {
+  constexpr int64_t kLongestPeriod = 16;
+  int64_t period = 1;
+  for (const Access* access : {&a, &b}) {
+    for (const Expr& index : access->indices) {
+      walk(index, [&](const Binary& node) {
+        const bool is_remainder = node.op == BinaryOp::floor_mod || node.op == BinaryOp::mod;
+        const int64_t divisor = is_remainder && uses(node.a, counter) ? as_int(node.b).value_or(1) : 1;
+        if (divisor > 1 && divisor <= kLongestPeriod && period <= kLongestPeriod) period = std::lcm(period, divisor);
+      });
+    }
+  }
+  return period <= kLongestPeriod ? static_cast<int>(period) : 1;
+}
+
 /// A statement, and what it does to storage that outlives it.
 struct Member : PipelineStatement {
   std::vector<Access> accesses;
@@ -75,7 +99,7 @@ class Planner {
       members_.push_back({statement, accesses_in(statement.stmt, analyzer), finder.hold});
       const VarSet written = storage_use(statement.stmt).written;  // this knows which pointers are only read
       std::erase_if(members_.back().accesses, [&](const Access& access) {
-        return access.owner || (access.is_write && !written.contains(access.storage));
+        return access.owner || is_declaration(access) || (access.is_write && !written.contains(access.storage));
       });
     }
     for (const Buffer& buffer : pipeline.buffers) {
@@ -112,23 +136,39 @@ class Planner {
   bool meet(const Access& a, const Access& b, int distance) {
     if (a.storage != b.storage || !(a.is_write || b.is_write)) return false;
     VarSet varying = varying_between(a, b);
-    if (distance == 0) return pinned_variables(a, b, varying, analyzer_).has_value();
-
-    varying.insert(counter_);
+    if (distance != 0) varying.insert(counter_);
     const std::optional<VarSet> pinned = pinned_variables(a, b, varying, analyzer_);
     if (!pinned || pinned->contains(counter_)) return false;
     if (counter_.type() != kInt32 && counter_.type() != kInt64) return true;
-    varying.erase(counter_);
-    VarMap<Expr> later{{counter_, counter_ + distance}};
-    for (const LoopRange& loop : b.loops) {  // their extents may use the counter
-      const Var twin(loop.var.name(), loop.var.type());
-      if (loop.extent) analyzer_.bind_range(twin, substitute(loop.extent, later));
-      later[loop.var] = twin;
-      varying.insert(twin);
+
+    const int period = period_of(a, b, counter_);
+    if (period == 1) return distance == 0 || meet_from(counter_, a, b, distance);
+    const Var round("round", counter_.type());
+    const Wide last = std::clamp<Wide>(analyzer_.bounds(counter_).max, 0, INT64_MAX);
+    analyzer_.bind_range(round, constant(round.type(), static_cast<int64_t>(last / period + 1)));
+    for (int remainder = 0; remainder < period; ++remainder) {
+      if (meet_from(round * period + remainder, a, b, distance)) return true;
     }
-    const Access moved{b.storage,  b.buffer, substitute(b.indices, later),
-                       b.is_write, false,    substitute(b.guard, later)};
-    return pinned_variables(a, moved, varying, analyzer_).has_value();
+    return false;
+  }
+
+  /// The same, where `a` is in the given iteration.
+  bool meet_from(const Expr& iteration, const Access& a, const Access& b, int distance) {
+    VarSet varying = varying_between(a, b);
+    const auto moved = [&](const Access& access, const Expr& counter) {
+      VarMap<Expr> values{{counter_, counter}};
+      for (const LoopRange& loop : access.loops) {  // their extents may use the counter
+        const Var twin(loop.var.name(), loop.var.type());
+        if (loop.extent) analyzer_.bind_range(twin, substitute(loop.extent, values));
+        values[loop.var] = twin;
+        varying.insert(twin);
+      }
+      return Access{access.storage,  access.buffer, substitute(access.indices, values),
+                    access.is_write, false,         substitute(access.guard, values)};
+    };
+    const Access earlier = moved(a, iteration);
+    const Access later = moved(b, iteration + distance);
+    return pinned_variables(earlier, later, varying, analyzer_).has_value();
   }
 
   /// Gives the buffers that two statements share enough copies for `second` to overtake `first`, or else refuses.

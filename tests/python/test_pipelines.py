@@ -280,6 +280,21 @@ def test_a_view_of_a_rotating_buffer_rotates_with_it(run):
     np.testing.assert_array_equal(b, a.view("int32"))
 
 
+def test_a_view_of_its_destination_and_a_cast_of_its_zero_leave_a_copy_asynchronous(run):
+    @T.prim_func
+    def main(A: T.Buffer((5, 8), "float32"), B: T.Buffer((5, 8), "int32")):
+        for t in T.thread_binding(8, "threadIdx.x"):
+            for k in T.serial(5, annotations=pipelined([0, 2], async_stages=[0])):
+                S = T.alloc_shared((8,), "float32")
+                Bits = T.decl_buffer((8,), "int32", S.data, scope="shared")
+                S[t] = T.if_then_else(t < 6, A[k, t], T.Cast("float32", 0))
+                B[k, t] = Bits[7 - t]
+
+    a, b = numbers(5, 8).astype("float32"), np.ones((5, 8), "int32")
+    assert "zero_filled" in run(main, "cuda", a, b, use_async_copy=True).source
+    np.testing.assert_array_equal(b[:, ::-1], np.where(np.arange(8) < 6, a.view("int32"), 0))
+
+
 def test_threads_with_their_own_copies_may_have_their_own_counts(run):
     @T.prim_func
     def main(A: T.Buffer((8, 8), "int32"), B: T.Buffer((8,), "int32")):
@@ -325,6 +340,28 @@ def test_storage_is_not_reused_while_a_copy_may_still_land_in_it(run):
     b = np.zeros((5, 8), "int32")
     run(main, "cuda", numbers(5, 8), b, use_async_copy=True)
     np.testing.assert_array_equal(b, 7 - np.arange(8) - np.arange(5)[:, None])
+
+
+def ring_by_hand(slots, depth):
+    @T.prim_func
+    def main(A: T.Buffer(("n", 8), "int32"), B: T.Buffer(("n", 8), "int32")):
+        for t in T.thread_binding(8, "threadIdx.x"):
+            S = T.alloc_shared((slots, 8), "int32")
+            for k in T.serial(A.shape[0], annotations=pipelined([0, depth], async_stages=[0])):
+                S[k % slots, t] = A[k, t]
+                B[k, t] = S[k % slots, 7 - t]
+
+    return main
+
+
+@pytest.mark.parametrize(("slots", "depth"), [(2, 1), (3, 1), (3, 2), (4, 3)])
+def test_a_buffer_that_rotates_by_hand_needs_a_slot_for_each_stage(run, slots, depth):
+    a, b = numbers(9, 8), np.zeros((9, 8), "int32")
+    executable = run(ring_by_hand(slots, depth), "cuda", a, b, use_async_copy=True)
+    np.testing.assert_array_equal(b, a[:, ::-1])
+    assert re.findall(r"wait_group\D(\d+)", steady_loop(executable)) == [str(depth - 1)]
+    with pytest.raises(td.ProgramError, match=rf"iteration `k \+ {slots}` would write `S`"):
+        td.compile(ring_by_hand(slots, slots), "cuda")
 
 
 def recurrence(annotations, distance=1, doubles=False):

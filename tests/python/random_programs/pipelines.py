@@ -43,7 +43,7 @@ class RandomPipeline:
         self.binds_each_statement = random.choice([False, True])
 
     def _row(self):
-        return self.random.choice(["k", "k", "k + 1", "k + 3", "0", "k % 2"])
+        return self.random.choice(["k", "k", "k + 1", "k + 3", "0", "k % 2", "(k + 1) % 2"])
 
     def _load(self, temporaries, written):
         """Other threads' elements are read only from shared memory that this statement does not write."""
