@@ -24,7 +24,7 @@ constexpr GpuBackEnd kBackEnds[] = {
 
     {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_none},
 
-    {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_none},
+    {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_vulkan},
 
     {TargetKind::metal, DeviceKind::metal, resolve_metal, generate_metal},
 };

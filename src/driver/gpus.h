@@ -26,5 +26,6 @@ runtime::Program generate_cuda(const std::vector<Function>& kernels, const Targe
 
 Target resolve_metal(Target target);
 runtime::Program generate_metal(const std::vector<Function>& kernels, const Target&, const CompileOptions&);
+runtime::Program generate_vulkan(const std::vector<Function>& kernels, const Target&, const CompileOptions&);
 
 }  // namespace treadle

@@ -18,10 +18,8 @@ inline Expr as(DataType element, const Expr& value) {
 /// Each lane's value as an `element`.
 inline Expr to(DataType element, const Expr& value) { return cast(element.with_lanes(value.type().lanes), value); }
 
-/// Drops the low `count` bits, rounding to nearest with ties to even.
-Expr round_off(const Expr& bits, int count);
-
-/// The bits, in a uint32, of the float32 `value` once it is rounded to float16 or to a float8.
-Expr narrowed_bits(DataType type, const Expr& value);
+/// The casts from a float32 to any narrower float, and from a float16 or a bfloat16 back, with no such cast in them.
+Expr narrowed_by_bits(DataType type, const Expr& value);
+Expr widened_by_bits(const Expr& value);
 
 }  // namespace treadle

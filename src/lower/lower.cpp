@@ -60,8 +60,9 @@ constexpr Step kLowering[] = {
     {"simplify", simplify},
     {"vectorize_loops", vectorize_loops},  // after simplify has dropped the provable guards
     {"mask_lazy_selects", mask_lazy_selects},
+    {"emulate_atomics", emulate_atomics, kOnlyGpus},
     {"widen_narrow_floats", widen_narrow_floats},
-    {"expand_float8", expand_float8},
+    {"expand_float_casts", expand_float_casts},
     {"pack_lanes", pack_lanes, kOnlyGpus},
     {"issue_async_copies", issue_async_copies, kOnlyGpus},
     {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},

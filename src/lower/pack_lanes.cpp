@@ -17,11 +17,11 @@
 #include "arith/analyzer.h"
 #include "ir/hoist.h"
 #include "ir/intrinsic.h"
+#include "ir/lane_bits.h"
 #include "ir/operators.h"
 #include "ir/tensor_operand.h"
 #include "lower/async_copy.h"
 #include "lower/capabilities.h"
-#include "lower/lane_bits.h"
 #include "lower/passes.h"
 #include "support/stack.h"
 

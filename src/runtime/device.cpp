@@ -88,7 +88,7 @@ const Backend* find_backend(Device::Kind kind) {
     case Device::Kind::cuda: return &cuda_backend();
     case Device::Kind::opencl: return &no_backend<Device::Kind::opencl>();
 
-    case Device::Kind::vulkan: return &no_backend<Device::Kind::vulkan>();
+    case Device::Kind::vulkan: return &vulkan_backend();
 
     case Device::Kind::metal: return &no_backend<Device::Kind::metal>();
   }

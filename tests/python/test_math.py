@@ -73,7 +73,7 @@ def in_lanes_and_alone(function, arity, dtype, target="llvm"):
         Y = T.match_buffer(y, (n, LANES), dtype)
         InLanes = T.match_buffer(in_lanes, (n, LANES), dtype)
         Alone = T.match_buffer(alone, (n, LANES), dtype)
-        for i in T.thread_binding(n, "blockIdx.x") if target != "llvm" else T.serial(n):
+        for i in T.thread_binding(n, "blockIdx.x") if not target.startswith("llvm") else T.serial(n):
             for j in T.vectorized(LANES):
                 InLanes[i, j] = function(*(X[i, j], Y[i, j])[:arity])
             for j in range(LANES):

@@ -69,6 +69,8 @@ class Dialect {
   // Memory. `element` is the first one accessed, as `A[i]`.
   virtual Code load(const Load& load, const Code& element);
   virtual Code store(const Store& store, const Code& element, const Code& value);
+  /// How an element is passed to an atomic, or to another function that takes its address.
+  virtual Code address(const Code& element) { return prefix("&", element); }
   /// What qualifies a pointee in `scope`, with a space after it: "__global ".
   virtual std::string_view address_space(Scope scope) const;
   /// The same place in the shared memory of another block of the cluster.
@@ -87,7 +89,7 @@ class Dialect {
   /// The statements of an assertion that has failed. By default there are no assertions.
   virtual std::vector<Code> failure(const std::string& message);
   /// The line before a loop that is to be unrolled.
-  virtual std::string_view unroll_hint() const { return "#pragma unroll"; }
+  virtual std::string_view unroll_hint() { return "#pragma unroll"; }
   /// The lines before and after statements that are to be optimised apart from those around them, if they can be.
   virtual std::optional<std::pair<std::string, std::string>> compiled_apart() { return std::nullopt; }
   /// What comes before the result type of a helper function, with a space after it.

@@ -27,6 +27,11 @@ std::string_view symbol(BinaryOp op) {
 
 }  // namespace
 
+std::string helper_for(const Call& call, const Dialect& dialect) {
+  const bool is_lacking = info(call.intrinsic).is_lanewise() && dialect.lacks(call.intrinsic, call.operands[0].type());
+  return is_lacking ? fmt::format("{}_{}", call.intrinsic, call.operands[0].type()) : "";
+}
+
 const std::string& ExpressionWriter::declare(const Var& var) { return variables_[var] = names_.claim(var.name()); }
 
 const std::string& ExpressionWriter::declare(const Buffer& buffer) {
@@ -56,7 +61,7 @@ Code ExpressionWriter::operator()(const Expr& expr) {
       [&](const Not& node) { return prefix("!", code(node.value)); },
       [&](const Select& node) { return choice(code(node.condition), code(node.then), code(node.otherwise)); },
       [&](const Load& load) { return dialect_.load(load, element(load.buffer, load.indices)); },
-      [&](const AddressOf& address) { return prefix("&", element(address.buffer, address.indices)); },
+      [&](const AddressOf& address) { return dialect_.address(element(address.buffer, address.indices)); },
       [&](const Broadcast& node) { return dialect_.vector(expr.type(), std::vector(node.lanes, code(node.value))); },
       [&](const Ramp&) { return lane_by_lane(expr.type(), [&](int lane) { return extract_lane(expr, lane); }); },
       [&](const auto& node) { return write(node); });
@@ -130,6 +135,7 @@ Code ExpressionWriter::write(const Call& node) {
   std::vector<Code> operands;
   for (const Expr& operand : node.operands) operands.push_back((*this)(operand));
   if (node.intrinsic == Intrinsic::bitwise_not) return wrapped(node.type, prefix("~", operands[0]));
+  if (const std::string helper = helper_for(node, dialect_); !helper.empty()) return call_to(helper, operands);
   if (node.intrinsic != Intrinsic::call_extern && node.intrinsic != Intrinsic::call_pure_extern) {
     return dialect_.intrinsic(node, operands);
   }

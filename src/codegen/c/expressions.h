@@ -5,6 +5,9 @@
 
 namespace treadle::c {
 
+/// The name of the function that the emitter defines for `call`, if the dialect lacks it. Otherwise empty.
+std::string helper_for(const Call& call, const Dialect& dialect);
+
 /// Writes the expressions of one kernel, and keeps the names of its variables and buffers.
 class ExpressionWriter {
  public:

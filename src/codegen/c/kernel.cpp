@@ -4,6 +4,7 @@
 
 #include "codegen/c/expressions.h"
 #include "codegen/c/pieces.h"
+#include "codegen/math/functions.h"
 #include "ir/intrinsic.h"
 #include "ir/name_values.h"
 #include "ir/operators.h"
@@ -24,9 +25,7 @@ class KernelWriter {
   std::string write(const Function& kernel, const std::string& name) && {
     const auto* launch = kernel.body.as<Launch>();
     ensure(launch != nullptr, "a GPU kernel is one launch");
-    const Stmt body = name_values(launch->body);
-    written_ = storage_use(body).written;
-    used_ = variables_in(body);
+    const Stmt body = prepared(launch->body);
 
     std::vector<NamedParameter> named;
     for (const auto& [var, buffer] : kernel.parameters) {
@@ -47,7 +46,24 @@ class KernelWriter {
                        listed(parameters, room), start_, text_);
   }
 
+  /// A function of `call`'s operands, with a body as `math::definition` gives it.
+  std::string write_helper(const Call& call, const Stmt& definition) && {
+    is_helper_ = true;
+    std::vector<std::string> parameters;
+    for (const Expr& operand : call.operands) parameters.push_back(declaration(Var::from(operand)));
+    write(prepared(definition));
+    return fmt::format("{}{} {}({}) {{\n{}{}}}\n", dialect_.helper_qualifiers(), dialect_.type_name(call.type),
+                       helper_for(call, dialect_), join(parameters), start_, text_);
+  }
+
  private:
+  Stmt prepared(const Stmt& original) {
+    Stmt body = name_values(original);
+    written_ = storage_use(body).written;
+    used_ = variables_in(body);
+    return body;
+  }
+
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     for (const char letter : fmt::format(format, std::forward<Args>(args)...) + '\n') {
@@ -91,6 +107,7 @@ class KernelWriter {
   }
 
   void write_node(const Evaluate& evaluate) {
+    if (is_helper_) return line("return {};", code_(evaluate.value));
     if (evaluate.value.effect() != Effect::writes) return;
     // Programs give a type even to a function that returns nothing.
     const auto* call = evaluate.value.as<Call>();
@@ -196,13 +213,30 @@ class KernelWriter {
   std::string start_;   // and those that open it
   std::string text_;
   size_t depth_ = 1;
+  bool is_helper_ = false;
   VarSet written_;
   VarSet used_;
 };
 
+/// Defines the functions that `root` calls and the dialect lacks, each after those that it calls.
+void define_helpers(const Stmt& root, Dialect& dialect, Names& names, std::set<std::string>& defined) {
+  walk(root, [&](const Call& use) {
+    const std::string name = helper_for(use, dialect);
+    if (name.empty() || !defined.insert(name).second) return;
+    Call call = use;
+    for (size_t i = 0; i < call.operands.size(); ++i)
+      call.operands[i] = Var(i == 0 ? "x" : "y", use.operands[i].type());
+    const Stmt definition = math::definition(call);
+    if (!definition) broken("every language has the simplest functions");
+    define_helpers(definition, dialect, names, defined);
+    names.reserve(name);
+    dialect.define(KernelWriter(dialect, names).write_helper(call, definition));
+  });
+}
+
 }  // namespace
 
-KernelSources emit_kernels(const std::vector<Function>& kernels, Dialect& dialect) {
+KernelSources emit_kernels(std::vector<Function> kernels, Dialect& dialect) {
   Names names;
   names.reserve("minimum32 maximum32 minimum64 maximum64");
   dialect.reserve_names(names);
@@ -211,6 +245,13 @@ KernelSources emit_kernels(const std::vector<Function>& kernels, Dialect& dialec
       if (info(call.intrinsic).typing != Typing::declared || call.operands.empty()) return;
       if (const auto* function = call.operands[0].as<StringImm>()) names.reserve(function->value);
     });
+  }
+  std::set<std::string> helpers;
+  for (Function& kernel : kernels) {
+    kernel.body = rewrite(kernel.body, [&](const Call& call) {
+      return helper_for(call, dialect).empty() ? std::nullopt : math::constant_power(call);
+    });
+    define_helpers(kernel.body, dialect, names, helpers);
   }
   KernelSources sources;
   for (const Function& kernel : kernels) {

@@ -12,6 +12,6 @@ struct KernelSources {
 };
 
 /// `kernels` are GPU kernels as lower/lower.h describes them, with their lanes packed.
-KernelSources emit_kernels(const std::vector<Function>& kernels, Dialect& dialect);
+KernelSources emit_kernels(std::vector<Function> kernels, Dialect& dialect);
 
 }  // namespace treadle::c

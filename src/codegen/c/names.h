@@ -19,6 +19,8 @@ class Names {
   void reserve(std::string_view words);
   /// For a family of macros, none of which ends in an underscore.
   void reserve_prefix(std::string_view prefix);
+  /// For names that the language keeps whatever follows.
+  void forbid_prefix(std::string_view prefix) { forbidden_.emplace_back(prefix); }
 
   /// `wanted` may be any text.
   std::string claim(std::string_view wanted);
@@ -26,6 +28,7 @@ class Names {
  private:
   std::unordered_map<std::string, int> taken_;  // with the last suffix that was tried on each
   std::vector<std::string> prefixes_;
+  std::vector<std::string> forbidden_;
 };
 
 }  // namespace treadle::c

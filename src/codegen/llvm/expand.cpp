@@ -3,30 +3,13 @@
 #include <cmath>
 
 #include "arith/analyzer.h"
-#include "codegen/llvm/inline_math.h"
+#include "codegen/math/functions.h"
 #include "ir/bits.h"
 #include "ir/intrinsic.h"
 #include "ir/traverse.h"
 
 namespace treadle::cpu {
 namespace {
-
-// These go between a narrow float's bits, in a uint32, and a float32.
-
-Expr widen_bfloat16(const Expr& bits) { return as(kFloat32, bits << 16); }
-
-Expr narrow_to_bfloat16(const Expr& value) {
-  constexpr int kQuietBit = 0x40;
-  const Expr bits = as(kUInt32, value);
-  return select(ne(value, value), (bits >> 16) | kQuietBit, round_off(bits, 16));
-}
-
-Expr widen_float16(const Expr& bits) {
-  const Expr magnitude = (bits & 0x7fff) << 13;
-  // Scaling corrects the exponent's bias, and normalises a subnormal.
-  const Expr finite = as(kUInt32, as(kFloat32, magnitude) * float_constant(kFloat32, 0x1p112));
-  return as(kFloat32, select(lt(bits & 0x7fff, 0x7c00), finite, magnitude | 0x7f800000) | ((bits & 0x8000) << 16));
-}
 
 /// A bound on the size of the float `value`, if it is a whole number made in at most `steps` sums from integers.
 std::optional<Wide> whole_magnitude(const Expr& value, int steps = 2) {
@@ -60,15 +43,15 @@ std::optional<Expr> expand_cast(const Cast& node, const Processor& processor) {
   };
   const DataType source = node.value.type().element();
   const DataType result = node.type.element();
-  if (is_emulated(source) && result == kFloat32) {
-    const Expr bits = to(kUInt32, as(uint_type(16), node.value));
-    return source == kFloat16 ? widen_float16(bits) : widen_bfloat16(bits);
-  }
-  if (source == kFloat32 && is_emulated(result)) {
-    const Expr bits = result == kFloat16 ? narrowed_bits(result, node.value) : narrow_to_bfloat16(node.value);
-    return as(result, to(uint_type(16), bits));
-  }
+  if (is_emulated(source) && result == kFloat32) return widened_by_bits(node.value);
+  if (source == kFloat32 && is_emulated(result)) return narrowed_by_bits(result, node.value);
   return std::nullopt;
+}
+
+/// Nothing if the call is left to an instruction or to SLEEF.
+std::optional<Expr> inline_math(const Call& node, const Processor& processor) {
+  if (auto fitted = processor.has_fma ? math::fitted_float32(node) : std::nullopt) return fitted;
+  return node.intrinsic == Intrinsic::sigmoid ? math::exponential(node) : math::constant_power(node);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "lower/lane_bits.h"
+#include "ir/lane_bits.h"
 
 #include <algorithm>
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/function.h"
+#include "runtime/vulkan/shader.h"
+#include "target/target.h"
+
+namespace treadle::vulkan {
+
+struct GlslSource {
+  std::string text;
+  runtime::vulkan::Shader shader;  ///< all but its code
+  std::vector<uint32_t> aliased;   ///< the bindings whose memory may be written under one name and used under another
+};
+
+/// A compute shader, for a kernel as lower/lower.h describes it, with its lanes packed.
+GlslSource emit_glsl(const Function& kernel, const Target& target);
+
+}  // namespace treadle::vulkan

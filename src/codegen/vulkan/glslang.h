@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codegen/vulkan/emit.h"
+
+namespace treadle::vulkan {
+
+/// SPIR-V for Vulkan 1.1. Throws ProgramError if the source does not compile, as when it calls an unknown function.
+std::vector<uint32_t> compile_spirv(const GlslSource& source);
+
+}  // namespace treadle::vulkan

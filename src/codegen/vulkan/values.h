@@ -1,0 +1,37 @@
+#pragma once
+
+#include <set>
+
+#include "codegen/c/dialect.h"
+
+namespace treadle::vulkan {
+
+/// The half of the GLSL dialect that is about values. Whatever is narrower than 32 bits is held in an `int`, so only
+/// memory needs the device's narrow types.
+class GlslValues : public c::Dialect {
+ protected:
+  std::string_view language() const override { return "GLSL"; }
+  void reserve_names(c::Names& names) const override;
+  std::string type_name(DataType type) override;
+  std::string_view suffix(DataType type) const override;
+  std::string_view helper_qualifiers() const override { return ""; }
+
+  c::Code cast(DataType to, const c::Code& value) override;
+  std::optional<c::Code> convert(DataType to, DataType from, const c::Code& value) override;
+  c::Code reinterpret(DataType to, DataType from, const c::Code& value) override;
+  std::optional<c::Code> operate(BinaryOp op, DataType type, const c::Code& a, const c::Code& b) override;
+  c::Code intrinsic(const Call& call, const std::vector<c::Code>& operands) override;
+  bool lacks(Intrinsic function, DataType type) const override;
+
+  /// `extension` is without its "GL_EXT_".
+  void require(std::string extension) { extensions_.insert(std::move(extension)); }
+  /// The lines that a shader starts with.
+  std::string directives() const;
+
+ private:
+  void define_shortfall();
+
+  std::set<std::string> extensions_;
+};
+
+}  // namespace treadle::vulkan
