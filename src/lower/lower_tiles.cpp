@@ -12,9 +12,11 @@
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "ir/substitute.h"
 #include "lower/passes.h"
 #include "lower/tiles/footprint.h"
 #include "lower/tiles/operations.h"
+#include "support/stack.h"
 
 namespace treadle {
 namespace {
@@ -45,12 +47,33 @@ BufferSet stored_by_threads(const Stmt& root) {
   return stored;
 }
 
-/// The condition under which a thread goes on after `stmt`, if that is a branch that some leave by.
-Expr survives(const Stmt& stmt) {
-  const auto* branch = stmt.as<If>();
-  if (!branch) return {};
-  const auto jumps = [](const Stmt& side) { return side && !is_no_op(side) && statements_of(side).back().as<Jump>(); };
-  return jumps(branch->then) ? negation(branch->condition) : jumps(branch->otherwise) ? branch->condition : Expr();
+/// The condition under which a thread takes none of these kinds of jump out of `stmt`. Nothing if it has none.
+Expr survives(const Stmt& stmt, std::initializer_list<JumpKind> kinds) {
+  if (!stmt) return {};
+  const auto unless = [](const Expr& skips, const Expr& stays) { return stays ? either(skips, stays) : Expr(); };
+  return with_stack_room([&] {
+    return match(
+        stmt, [&](const Jump& jump) { return std::ranges::count(kinds, jump.kind) != 0 ? boolean(false) : Expr(); },
+        [&](const If& branch) {
+          return both(unless(negation(branch.condition), survives(branch.then, kinds)),
+                      unless(branch.condition, survives(branch.otherwise, kinds)));
+        },
+        [&](const Seq& seq) {
+          Expr stays;
+          for (const Stmt& member : seq.body) stays = both(stays, survives(member, kinds));
+          return stays;
+        },
+        [&](const Let& let) {
+          const Expr stays = survives(let.body, kinds);
+          return stays ? substitute(stays, {{let.var, let.value}}) : stays;
+        },
+        [&](const For& loop) { return unless(le(loop.extent, 0), survives(loop.body, {JumpKind::finish})); },
+        [&](const While& loop) { return unless(negation(loop.condition), survives(loop.body, {JumpKind::finish})); },
+        [&](const auto& node) {
+          if constexpr (requires { node.body; }) return survives(node.body, kinds);
+          return Expr();
+        });
+  });
 }
 
 class TileLowerer : public Rewriter {
@@ -78,11 +101,11 @@ class TileLowerer : public Rewriter {
         stmt,
         [&](const For& loop) {
           if (loop.kind == LoopKind::spread) return lower_spread(loop, context_);
-          context_.guards.push_back(lt(loop.var, loop.extent));
+          enter_loop(lt(loop.var, loop.extent), loop.body);
           return rewrite_children(stmt);
         },
         [&](const While& loop) {
-          context_.guards.push_back(loop.condition);
+          enter_loop(loop.condition, loop.body);
           return rewrite_children(stmt);
         },
         [&](const Evaluate& evaluate) {
@@ -94,7 +117,10 @@ class TileLowerer : public Rewriter {
         },
         [&](Seq seq) {
           for (Stmt& member : seq.body) {
-            const Expr condition = survives(member);
+            const Expr condition =
+                &member == &seq.body.back()
+                    ? Expr()
+                    : survives(member, {JumpKind::break_loop, JumpKind::continue_loop, JumpKind::finish});
             member = (*this)(member);
             if (condition) context_.guards.push_back(condition);
           }
@@ -104,6 +130,12 @@ class TileLowerer : public Rewriter {
     context_.guards.resize(outer_guards);
     if (stmt.as<Launch>()) context_.leave_kernel();
     return result;
+  }
+
+  void enter_loop(const Expr& condition, const Stmt& body) {
+    context_.guards.push_back(condition);
+    const Expr stays = survives(body, {JumpKind::break_loop, JumpKind::finish});
+    if (stays) context_.guards.push_back(either(Var("is_first_turn", kBool), stays));
   }
 
   Stmt under(const Expr& condition, const Stmt& side) {

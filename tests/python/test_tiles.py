@@ -117,6 +117,81 @@ def test_threads_that_have_returned_get_no_work(run):
     np.testing.assert_array_equal(a, distinct(2, 300) + 7)
 
 
+def test_a_jump_from_deep_in_a_branch_takes_threads_out_of_the_work(run):
+    @T.prim_func
+    def main(A: T.Buffer((300,), "int32"), B: T.Buffer((64,), "int32"), n: T.int32):
+        with T.kernel():
+            t = T.thread_id([64])
+            if t >= 50:
+                old = B[t]
+                B[t] = old + 1
+                return
+            for k in range(n):
+                if t >= 40:
+                    break
+                if t < 20:
+                    T.cta.add(A, A, 7)
+                elif k == t - 20:
+                    break
+
+    a, b = distinct(300), distinct(64)
+    run(main, "cuda", a, b, 3)
+    np.testing.assert_array_equal(a, distinct(300) + 21)
+    np.testing.assert_array_equal(b, distinct(64) + (np.arange(64) >= 50))
+
+
+def test_threads_need_only_agree_with_those_that_get_there(run):
+    @T.prim_func
+    def main(A: T.Buffer((3, 40), "int32"), Sums: T.Buffer((96,), "int32"), n: T.int32):
+        with T.kernel():
+            warp, t = T.warp_id([3]), T.thread_id()
+            for i in T.cta.spread(200):
+                Sums[t] += i
+            if warp == 1 and warp < n:
+                T.cta.fill(A[warp, :], 5)
+
+    a, sums, expected = distinct(3, 40), np.zeros(96, "int32"), distinct(3, 40)
+    expected[1] = 5
+    run(main, "cuda", a, sums, 2)
+    np.testing.assert_array_equal(a, expected)
+    assert sums.sum() == sum(range(200))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "int64"])
+def test_the_extents_of_spread_loops_may_have_any_integer_type(dtype, run):
+    @T.prim_func
+    def main(A: T.Buffer((20, 32), "int32")):
+        with T.kernel():
+            T.thread_id([160])
+            for i, j in T.cta.spread(T.cast(20, dtype), T.cast(32, dtype)):
+                A[i, j] += 3
+
+    a = distinct(20, 32)
+    run(main, "cuda", a)
+    np.testing.assert_array_equal(a, distinct(20, 32) + 3)
+
+
+def test_a_result_may_replace_what_it_alone_is_made_from(run):
+    @T.prim_func
+    def main(A: T.Buffer((6, 8), "int32")):
+        T.sum(A[:, 2], A)
+        T.add(A[0:3, :], A[0:3, :], A[3:6, :])
+
+    a, expected = distinct(6, 8), distinct(6, 8)
+    expected[:, 2] = a.sum(1)
+    expected[:3] += expected[3:]
+    run(main, "llvm", a)
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_an_unknown_keyword_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="`dim` is ignored"):
+
+        @T.prim_func
+        def main(A: T.Buffer((4, 4)), B: T.Buffer((4,))):
+            T.sum(B, A, dim=0, workspace={})
+
+
 @pytest.mark.parametrize("layout", [None, BY_ROWS], ids=["shared", "registers"])
 @pytest.mark.parametrize(
     ("apply", "expected"),
@@ -352,7 +427,7 @@ REFUSALS = [
     ("T.cta.sum(A[0, :], S, axis=0)", "axis"),
     ("T.cta.sum(A[0, :], T.alloc_accumulator((32, 32), warps=(2, 1)), 0)", "shuffles cannot pair up"),
     ("R[0, 0] = 1", "one thread cannot index it"),
-    ("T.cta.copy(R[0:8, 0:8], R[0:8, 2:10])", "does not line up with the layout"),
+    ("T.cta.copy(R[0:8, 0:8], R[0:8, 10:18])", "does not line up with the layout"),
     ("T.cta.copy(R[0:4, :], R[4:8, :])", "in different threads"),
     ("T.cta.fill(T.alloc_accumulator((64, 8), warps=(4, 1)), 0)", "lies in 128 threads, but this kernel has 64"),
     ("for i, j in T.spread(16, 16): R[i, j * 2] = 0", "cannot have the index"),
@@ -366,6 +441,34 @@ REFUSALS = [
     ("for i in range(t, n, 64): T.cta.copy(S, A)", "which of them get here is not known"),
     ("if t % 2 == 0: T.cta.copy(S, A)", "must be one run"),
     ("if t < 40: T.warp.copy(S, A)", "the same run in each warp"),
+    ("for k in range(n):\n  T.cta.copy(S, A)\n  if t > 5: break", "which of them get here is not known"),
+    ("if n > 0:\n  if t > 5: return\nT.cta.copy(S, A)", "which of them get here is not known"),
+    ("if t % 32 < 16: T.warp.copy(A, R)", "that hold these elements of `R` do not get here"),
+    ("if t < 16: T.warp.gemm(R[:, 0:16], S, S, transpose_B=True)", "do not get here"),
+    ("T.cta.fill(A[t // 32, :], 0)", "differs between them"),
+    ("T.cta.sum(A[0, t % 32], S[0, :])", "differs between them"),
+    ("T.warp.copy(A[t % 16, :], R[0, :])", "differs between them"),
+    ("for i in T.warp.spread(t % 32): A[0, i] = 0", "differs between them"),
+    ("T.cta.copy_async(A[t // 32, :], S[0, :])", "differs between them"),
+    ("T.cta.copy(S[1:9, :], S[0:8, :])", "overlaps `S`"),
+    ("T.cta.sub(S, S, S[:, n : n + 1])", "overlaps `S`"),
+    ("X = T.alloc_local((4, 4))\nT.copy(X, X.permute(1, 0))", "overlaps"),
+    ("T.cta.sum(S[0, 0:16], S)", "overlaps `S`"),
+    ("T.cta.fill(S[:, :-1], 0)", "negative extent"),
+    ("T.cta.fill(S[0, 0:8:2], 0)", "no step"),
+    ("T.gemm(R[:, 0:16], S, S, transpose_B=True, accum=True)", "did you mean `accumulate`"),
+    ("T.gemm(T.alloc_like(R, 'int32')[:, 0:16], S, S, transpose_B=True, alpha=0.5)", "cannot be scaled"),
+    ("for i, j in T.spread(16, 32):\n  k = T.int32(A[i, j])\n  R[k, j] = 0", "`k` changes within an iteration"),
+    ("for i, j in T.spread(16, 32):\n  k = 0\n  k += i\n  R[k, j] = 0", "`k` changes within an iteration"),
+    (
+        "V = T.alloc_like(R, without=1)\nfor i in T.spread(16): V[i, 0] = T.cuda.atomic_add(A.ptr_to([0, 0]), 1)",
+        "each would repeat this atomic",
+    ),
+    (
+        "X = T.alloc_local((3, 4), layout=T.layout.TileLayout(T.layout.S[(3, 4) : (5 @ T.layout.tx, 1 @ T.layout.tx)]))"
+        "\nT.cta.sum(A[0, 0:3], X)",
+        "shuffles cannot pair up",
+    ),
     ("T.copy_async(S, A, dispatch='tma')", "does not suit this copy"),
     ("T.copy_async(S, A, dispatch='fast')", "no variant"),
     ("T.copy_async(S[:, 0:3], A[:, 0:3], mbar=bar.ptr_to([0]))", "multiple of 16 bytes"),
@@ -394,5 +497,5 @@ def main(A: T.Buffer((16, 32)), n: T.int32):
         R = T.alloc_accumulator((16, 32), group="warp")
 {lines}
 """
-    with pytest.raises(td.ProgramError, match=rf"(?s):(8|9|10):.*{message}"):
+    with pytest.raises(td.ProgramError, match=rf"(?s):(8|9|10|11):.*{message}"):
         td.compile(td.script.from_source(source), "cuda -arch=sm_90a")

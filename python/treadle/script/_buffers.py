@@ -194,10 +194,10 @@ def _declare(spec: BufferType) -> Buffer:
 
 def flat_index(buffer: Buffer, indices: Sequence[Any]) -> Any:
     """How many elements past the buffer's first this one is."""
-    return sum(index * stride for index, stride in zip(indices, _strides_of(buffer), strict=True))
+    return sum(index * stride for index, stride in zip(indices, strides_of(buffer), strict=True))
 
 
-def _strides_of(buffer: Buffer) -> Sequence[object]:
+def strides_of(buffer: Buffer) -> Sequence[object]:
     return buffer.strides or [math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
 
 
@@ -429,7 +429,7 @@ def permute(buffer: Buffer, *axes: int) -> Buffer:
     """A view whose axis `i` is the buffer's axis `axes[i]`."""
     if sorted(axes) != list(range(len(buffer.shape))):
         raise program_error(f"{axes} is not an order of the {len(buffer.shape)} axes of `{buffer}`")
-    shape, strides = ([sizes[axis] for axis in axes] for sizes in (buffer.shape, _strides_of(buffer)))
+    shape, strides = ([sizes[axis] for axis in axes] for sizes in (buffer.shape, strides_of(buffer)))
     if buffer.layout is not None:
         return _same_storage(buffer, shape, layout=buffer.layout._with_axes([int(n) for n in buffer.shape], axes))
     return _same_storage(buffer, shape, strides)

@@ -110,6 +110,7 @@ def reduction(op: str) -> Callable[..., None]:
                 _builder.store(total, combine(total, _core.cast(source[indices], dtype)))
             elementwise(dst, combine if accum else lambda old, new: new, BufferRegion(dst), part)
             return
+        _tiles.require_apart(result, source, kept)
         with each_index(result.shape, group) as indices:
             total = _buffers.local_variable(op, dtype)
             _builder.store(total, _identity(op, dtype))
@@ -153,6 +154,10 @@ def gemm(
         operands = [into.operand(), Tile(A).operand(), Tile(B).operand()]
         product(current_group(), *operands, bool(transpose_A), bool(transpose_B), as_condition(adds), is_async)
 
+    for factor in map(_core.convert, (alpha, beta)):
+        is_whole = "float" not in factor.dtype or (factor.kind == "FloatImm" and factor.value % 1 == 0)
+        if not is_whole and "float" not in dtype:
+            raise program_error(f"a product in {dtype} cannot be scaled by `{factor}`", "scale it with `T.mul`")
     has_term = not _is_number(beta, 0)
     if has_term and C is None:
         raise program_error("`beta` scales `C`, which is not given")

@@ -9,7 +9,7 @@ from treadle._core import Buffer, BufferRegion, Expr
 from treadle._sites import program_error
 from treadle._transform import simplify
 from treadle.script import _builder, _cuda
-from treadle.script._buffers import known_address, ptr_to
+from treadle.script._buffers import known_address, ptr_to, strides_of
 from treadle.script._builder import read_now
 from treadle.script._expressions import Call
 from treadle.script._groups import current_group, is_in_block_scope, spread
@@ -25,14 +25,23 @@ def _is_one(extent: Expr) -> bool:
     return extent.kind == "IntImm" and int(extent) == 1
 
 
+def _is_known(condition: object) -> bool:
+    return _is_one(simplify(condition))
+
+
 class Tile:
     """A region of a buffer. Its `shape` leaves out the axes of extent 1."""
 
     def __init__(self, part: object) -> None:
+        indices = part.indices if isinstance(part, Expr) and part.kind == "Load" else ()
+        if any(index.kind == "Ramp" and not _is_one(index.stride) for index in indices):
+            raise program_error("a tile is a slice with no step", "use `view`, or a `T.spread` loop")
         region = BufferRegion(part)
         self.buffer = region.buffer
         self.start: list[Any] = [read_now("start", start) for start, _ in region.ranges]
         self.extents: list[Any] = [read_now("extent", simplify(extent)) for _, extent in region.ranges]
+        if any(_is_known(extent < 0) for extent in self.extents):
+            raise program_error(f"{self} has a negative extent", "a slice does not count back from the end")
         self.axes = [axis for axis, extent in enumerate(self.extents) if not _is_one(extent)]
         self.shape = [self.extents[axis] for axis in self.axes]
 
@@ -49,6 +58,9 @@ class Tile:
         steps = dict(zip(self.axes, indices, strict=True))
         return self.buffer[[start + steps.get(axis, 0) for axis, start in enumerate(self.start)]]
 
+    def covers(self, axis: int) -> bool:
+        return _is_known(self.extents[axis] == self.buffer.shape[axis])
+
     def operand(self) -> Any:
         return Call("handle", "tile.region", [ptr_to(self.buffer, self.start), *self.extents])
 
@@ -57,8 +69,38 @@ class Tile:
 
 
 def have_same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    gaps = (simplify(x - y) for x, y in zip(a, b, strict=True))
-    return len(a) == len(b) and all(gap.kind == "IntImm" and int(gap) == 0 for gap in gaps)
+    return len(a) == len(b) and all(_is_known(x - y == 0) for x, y in zip(a, b, strict=True))
+
+
+def _surely_overlap(a: Tile, b: Tile) -> bool:
+    if a.buffer.data != b.buffer.data or a.buffer.peer is not None or b.buffer.peer is not None:
+        return False
+    if a.buffer != b.buffer:
+        starts = [tile.buffer.elem_offset * _core.bytes_of(tile.buffer.dtype) for tile in (a, b)]
+        is_whole = all(tile.covers(axis) for tile in (a, b) for axis in range(len(tile.start)))
+        return is_whole and _is_known(starts[0] == starts[1])
+    return all(
+        a.covers(axis) or b.covers(axis) or (_is_known(x < y + b.extents[axis]) and _is_known(y < x + a.extents[axis]))
+        for axis, (x, y) in enumerate(zip(a.start, b.start, strict=True))
+    )
+
+
+def _lie_alike(a: Buffer, b: Buffer) -> bool:
+    sizes = ([_core.bytes_of(each.dtype), *each.shape, *strides_of(each)] for each in (a, b))
+    return a.layout == b.layout and have_same_shape(*sizes)
+
+
+def require_apart(result: Tile, source: Tile, axes: Sequence[int]) -> None:
+    """An element of `result` may only replace what it alone is made from. `axes` of `source` run with its own."""
+    if not result.axes or not _surely_overlap(result, source):
+        return
+    starts = ([tile.start[axis] for axis in axes] for tile in (result, source))
+    if _lie_alike(result.buffer, source.buffer) and list(axes) == result.axes and have_same_shape(*starts):
+        return
+    raise program_error(
+        f"{result} overlaps {source}, so it would overwrite elements that are still needed",
+        "copy the source to another tile first",
+    )
 
 
 def group_for(result: Tile, sources: Sequence[Tile]) -> str:
@@ -82,6 +124,7 @@ def group_for(result: Tile, sources: Sequence[Tile]) -> str:
 
 @contextmanager
 def each_index(shape: Sequence[Any], group: str) -> Iterator[tuple[Any, ...]]:
+    _builder.current().names = list("ijklmn"[: len(shape)])
     with spread(*(shape or [1]), group=group) as indices:
         yield (indices if isinstance(indices, tuple) else (indices,))[: len(shape)]
 
@@ -110,6 +153,8 @@ def elementwise(
     if is_copy and sources[0].buffer.dtype != result.buffer.dtype:
         raise program_error(f"cannot copy {sources[0].buffer.dtype} to {result.buffer.dtype}", "use `cast`")
     readers = {id(source): _reader(source, result, not is_copy) for source in sources}
+    for source in sources:
+        require_apart(result, source, source.axes)
     with each_index(result.shape, group_for(result, sources)) as indices:
         value = function(*(readers[id(each)](indices) if isinstance(each, Tile) else each for each in values))
         _builder.store(result[indices], _core.cast(value, result.buffer.dtype), mode=mode)

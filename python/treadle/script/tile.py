@@ -5,19 +5,28 @@ import operator as _operator
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
-from treadle import _core, _operators
+from treadle import _core, _operators, _sites
 from treadle.script import _builder, _groups, _tile_sums, _tiles
+
+_IGNORED = {"workspace", "dispatch", "vec_len", "cache_hint", "prefetch_size", "cta_group"}
 
 
 def _primitive(function: _Callable[..., None]) -> _Callable[..., None]:
-    """Drops the keywords that TVM's variants need or tune. One that is nearly ours is left to fail as a mistake."""
-    own = _inspect.signature(function).parameters
+    """Drops the keywords that TVM's variants need or tune. One that is nearly ours is a mistake."""
+    signature = _inspect.signature(function)
 
     def call(*args: _Any, **kwargs: _Any) -> None:
         import difflib
 
+        for key in sorted(kwargs.keys() - signature.parameters.keys()):
+            if key not in _IGNORED:
+                if near := difflib.get_close_matches(key, signature.parameters, 1):
+                    raise _sites.program_error(f"this primitive takes no `{key}`", f"did you mean `{near[0]}`?")
+                _sites.warn(f"`{key}` is ignored: this primitive takes {', '.join(signature.parameters)}")
+            del kwargs[key]
         _builder.current().names = []
-        function(*args, **{key: value for key, value in kwargs.items() if difflib.get_close_matches(key, own, 1, 0.7)})
+        signature.bind(*args, **kwargs)  # whose errors name no function of ours
+        function(*args, **kwargs)
 
     call.__doc__ = function.__doc__
     return call

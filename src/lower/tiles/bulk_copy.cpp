@@ -197,10 +197,13 @@ Stmt lower_bulk_copy(const Call& call, Context& context) {
     throw ProgramError("a copy by TMA needs sm_90, but the target is {}", context.target().arch)
         .help("compile for \"cuda -arch=sm_90a\", or use `copy_async` into shared memory with no `mbar`");
   }
-  const Team team = context.team(parse_thread_group(text_operand(call, 0)));
-  const std::vector<Expr>& operands = call.operands;
-  return guarded(eq(team.rank, 0),
-                 issue_copies(region_of(operands[1]), region_of(operands[2]), operands[3], operands[4], context));
+  const ThreadGroup group = parse_thread_group(text_operand(call, 0));
+  const std::array regions{region_of(call.operands[1]), region_of(call.operands[2])};
+  for (const Region& region : regions) {
+    for (const Range& range : region.ranges) context.require_uniform(range.min, group);
+  }
+  return guarded(eq(context.team(group).rank, 0),
+                 issue_copies(regions[0], regions[1], call.operands[3], call.operands[4], context));
 }
 
 }  // namespace treadle::tiles

@@ -1,6 +1,7 @@
 #include "lower/tiles/context.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
@@ -96,54 +97,134 @@ std::vector<Expr> Context::influences_on(const Expr& expr) const {
   return found;
 }
 
-std::vector<bool> Context::arrivals(ThreadGroup group) {
-  const int64_t size = size_of(group);
-  const int64_t total = size_of(ThreadGroup::block);
-  const Var which("group");
-  const Var member("member");
-  analyzer_.bind_range(which, constant(kInt32, total / size));
-  analyzer_.bind_range(member, constant(kInt32, size));
-  const Expr thread = which * size + member;
-  VarMap<Expr> coordinates;
-  int64_t weight = 1;
-  for (const auto& [var, extent] : thread_axes()) {
-    coordinates[var] = cast(var.type(), floor_mod(floor_div(thread, weight), extent));
-    weight *= extent;
+/// Which of the block's threads pass the guards that tell a group's threads apart, found by trying each.
+class Context::Arrivals {
+ public:
+  Arrivals(Context& context, ThreadGroup group)
+      : context_(context), size_(context.size_of(group)), arrives_(context.size_of(ThreadGroup::block), true) {
+    context.analyzer_.bind_range(which_, constant(kInt32, std::ssize(arrives_) / size_));
+    context.analyzer_.bind_range(member_, constant(kInt32, size_));
+    int64_t weight = 1;
+    for (const auto& [var, extent] : context.thread_axes()) {
+      coordinates_[var] = cast(var.type(), floor_mod(floor_div(thread(), weight), extent));
+      weight *= extent;
+    }
+    const auto traced = [&](const Expr& expr) { return by_thread(substitute(expr, context.all_values_)); };
+    std::vector<std::pair<Expr, Site>> unknown;
+    for (const Expr& guard : context.guards) {
+      for (const Expr& condition : conjuncts(traced(guard))) {
+        const Values passes = values_of(condition);
+        if (passes.empty()) unknown.emplace_back(condition, guard.site());
+        for (size_t each = 0; each < passes.size(); ++each) arrives_[each] = arrives_[each] && passes[each] != 0;
+      }
+    }
+    for (const auto& [condition, site] : unknown) {
+      const auto is_divided = [&](const Expr& influence) { return may_differ(traced(influence)); };
+      if (std::ranges::none_of(context.influences_on(condition), is_divided)) continue;
+      throw ProgramError("the threads of a {} share this work, but which of them get here is not known", group)
+          .note(site, "this may differ between them")
+          .help("test only thread ids and constants there, or move the test inside a `T.spread` loop");
+    }
   }
-  const auto by_thread = [&](const Expr& guard) {
-    const Expr whole = substitute(substitute(guard, all_values_), coordinates);
-    return analyzer_.simplify(rewrite(whole, [&](const Expr& part) -> std::optional<Expr> {
+
+  const std::vector<bool>& arrives() const { return arrives_; }
+
+  /// `expr` in terms of the thread's group and its number in that, as the other methods take it.
+  Expr by_thread(const Expr& expr) const {
+    const Expr whole = substitute(expr, coordinates_);
+    return context_.analyzer_.simplify(rewrite(whole, [&](const Expr& part) -> std::optional<Expr> {
       const auto* choice = part.as<Select>();
       if (choice && part.type() == kBool && is_false(choice->otherwise)) return both(choice->condition, choice->then);
       if (!is_call_of(part, Intrinsic::elect)) return std::nullopt;
-      return eq(floor_mod(thread, threads_in(ThreadGroup::warp)), 0);
+      return eq(floor_mod(thread(), threads_in(ThreadGroup::warp)), 0);
     }));
-  };
-
-  std::vector arrives(total, true);
-  for (const Expr& guard : guards) {
-    for (const Expr& condition : conjuncts(by_thread(guard))) {
-      const std::optional<runtime::Formula> test = to_formula(condition, {{which, 0}, {member, 1}});
-      const auto differs = [&](const Expr& influence) { return uses(by_thread(influence), member); };
-      if (!test && std::ranges::none_of(influences_on(condition), differs)) continue;
-      if (!test) {
-        throw ProgramError("the threads of a {} share this work, but which of them get here is not known", group)
-            .note(guard.site(), "this may differ between them")
-            .help("test only thread ids and constants there, or move the test inside a `T.spread` loop");
-      }
-      for (int64_t each = 0; each < total; ++each) {
-        const std::array frame{static_cast<uint64_t>(each / size), static_cast<uint64_t>(each % size)};
-        if (runtime::evaluate(*test, frame) == 0) arrives[each] = false;
-      }
-    }
   }
-  return arrives;
+
+  /// One for each of the block's threads. None if more than the thread has a say.
+  using Values = std::vector<uint64_t>;
+  Values values_of(const Expr& expr) const {
+    const std::optional<runtime::Formula> formula = to_formula(expr, {{which_, 0}, {member_, 1}});
+    Values values;
+    for (uint64_t each = 0; formula && each < arrives_.size(); ++each) {
+      values.push_back(runtime::evaluate(*formula, std::array{each / size_, each % size_}));
+    }
+    return values;
+  }
+
+  /// Whether some part of `expr` that only the thread decides differs between two of a group that arrive.
+  bool may_differ(const Expr& expr) const {
+    std::vector parts{expr};
+    std::set<const void*> seen;
+    for (size_t next = 0; next < parts.size(); ++next) {
+      const Expr part = parts[next];
+      if (!seen.insert(part.address()).second || !uses(part, member_) || is_settled(part)) continue;
+      const Values values = values_of(part);
+      if (differ(values)) return true;
+      if (values.empty()) for_each_operand(part, [&](const Expr& operand) { parts.push_back(operand); });
+    }
+    return false;
+  }
+
+ private:
+  Expr thread() const { return which_ * size_ + member_; }
+
+  bool differ(const Values& values) const {
+    std::optional<size_t> last;
+    for (size_t each = 0; each < values.size(); ++each) {
+      if (!arrives_[each]) continue;
+      if (last && *last / size_ == each / size_ && values[*last] != values[each]) return true;
+      last = each;
+    }
+    return false;
+  }
+
+  /// Whether this is an `or` of which one side holds in all that arrive, so that the other does not matter.
+  bool is_settled(const Expr& expr) const {
+    const auto* choice = expr.as<Binary>();
+    const auto holds = [&](const Expr& side) {
+      return std::ranges::equal(values_of(side), arrives_,
+                                [](uint64_t value, bool arrives) { return value != 0 || !arrives; });
+    };
+    return choice && choice->op == BinaryOp::logical_or && (holds(choice->a) || holds(choice->b));
+  }
+
+  Context& context_;
+  int64_t size_;
+  std::vector<bool> arrives_;
+  Var which_{"group"};
+  Var member_{"member"};
+  VarMap<Expr> coordinates_;
+};
+
+bool Context::stops_any(const Expr& is_needed, ThreadGroup group) {
+  const int64_t size = size_of(group);
+  if (size == 1) return false;
+  const Arrivals arrivals(*this, group);
+  const std::vector<bool>& arrives = arrivals.arrives();
+  const Arrivals::Values needed = arrivals.values_of(arrivals.by_thread(resolved(is_needed)));
+  for (int64_t each = 0; each < std::ssize(needed); ++each) {
+    const auto begin = arrives.begin() + each / size * size;
+    if (needed[each] != 0 && !arrives[each] && std::find(begin, begin + size, true) != begin + size) return true;
+  }
+  return false;
+}
+
+void Context::require_uniform(const Expr& expr, ThreadGroup group) {
+  if (size_of(group) == 1) return;
+  const Expr whole = resolved(expr);
+  const auto is_used = [&](const auto& axis) { return uses(whole, axis.first); };
+  if (whole.effect() != Effect::none || std::ranges::none_of(thread_axes(), is_used)) return;
+  // What was read from memory or from another lane may well be the same for all, so it stays a name.
+  const Arrivals arrivals(*this, group);
+  if (!arrivals.may_differ(arrivals.by_thread(whole))) return;
+  throw ProgramError("the threads of a {} share this work, but `{}` differs between them", group, expr)
+      .help("name a group that agrees on it, such as `T.warp` or `T.thread`");
 }
 
 Team Context::team(ThreadGroup group) {
   const int64_t size = size_of(group);
   if (size == 1) return {constant(kInt32, 0)};
-  const std::vector<bool> arrives = arrivals(group);
+  const std::vector<bool> arrives = Arrivals(*this, group).arrives();
   std::optional<std::pair<int64_t, int64_t>> run;  // its first thread, and how many
   for (auto begin = arrives.begin(); begin != arrives.end(); begin += size) {
     const auto end = begin + size;

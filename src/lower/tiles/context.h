@@ -36,14 +36,18 @@ class Context {
   Expr thread_in(ThreadGroup group) const;
   /// Those of this thread's group that the guards let through.
   Team team(ThreadGroup group);
+  /// Whether the guards may let some of a group through, and yet stop one for which `is_needed` holds.
+  bool stops_any(const Expr& is_needed, ThreadGroup group);
+  /// Throws ProgramError if thread ids make an index or an extent differ between the threads of a group that get here.
+  void require_uniform(const Expr& expr, ThreadGroup group);
 
  private:
+  class Arrivals;
+
   /// The block's threads, x first. Throws ProgramError unless they are there and their extents are constant.
   std::vector<std::pair<Var, int64_t>> thread_axes() const;
   /// All that has had a say in what `expr` reads of local buffers, but for the guards that still hold.
   std::vector<Expr> influences_on(const Expr& expr) const;
-  /// Which of the block's threads pass the guards that tell a group's threads apart.
-  std::vector<bool> arrivals(ThreadGroup group);
 
   const Target& target_;
   Analyzer analyzer_;

@@ -149,7 +149,8 @@ Expr Footprint::place(const std::vector<Expr>& indices, bool of_threads) const {
   return sum;
 }
 
-Holder::Holder(const Footprint& footprint, Context& context) : coarse_(footprint.replicas()) {
+Holder::Holder(const Footprint& footprint, Context& context)
+    : buffer_(footprint.buffer()), coarse_(footprint.replicas()) {
   const Layout& layout = footprint.layout();
   int64_t last = layout.first_thread;
   for (const auto* digits : {&layout.digits, &layout.replicas}) {
@@ -163,7 +164,8 @@ Holder::Holder(const Footprint& footprint, Context& context) : coarse_(footprint
     std::ranges::copy(thread_steps(footprint.steps(axis)), std::back_inserter(coarse_));
   }
   std::ranges::sort(coarse_, std::greater(), &Step::stride);
-  thread_ = context.analyzer().simplify(context.resolved(context.thread_in(layout.group) - footprint.first_thread()));
+  first_ = context.analyzer().simplify(context.resolved(footprint.first_thread()));
+  thread_ = context.thread_in(layout.group) - first_;
 
   Expr rest = thread_;
   Expr holds = ge(rest, 0);
@@ -171,7 +173,8 @@ Holder::Holder(const Footprint& footprint, Context& context) : coarse_(footprint
     holds = both(holds, lt(rest, step.stride * step.extent));
     rest = floor_mod(rest, step.stride);
   }
-  holds_ = context.unless_known(both(holds, eq(rest, 0)));
+  holds_anywhere_ = both(holds, eq(rest, 0));
+  holds_ = context.unless_known(holds_anywhere_);
   for (const Step& step : footprint.replicas()) has_first_copy_ = both(has_first_copy_, eq(digit(step), 0));
 }
 
@@ -187,6 +190,20 @@ Expr Holder::index_part(const Steps& steps) const {
   Expr sum = constant(kInt32, 0);
   for (const Step& step : thread_steps(steps)) sum = sum + digit(step) * step.weight;
   return sum;
+}
+
+bool Holder::is_bits_of_lane(const Step& step, Context& context) const {
+  const int64_t reach = step.stride * step.extent;
+  const auto keeps_bits = [&](const Step& other) { return other.stride <= step.stride || other.stride % reach == 0; };
+  return threads_in(ThreadGroup::warp) % reach == 0 && context.is_multiple(first_, reach) &&
+         std::ranges::all_of(coarse_, keeps_bits);
+}
+
+void Holder::require_arrival(ThreadGroup group, bool of_every_copy, Context& context) const {
+  const Expr is_needed = of_every_copy ? holds_anywhere_ : both(holds_anywhere_, has_first_copy_);
+  if (!context.stops_any(is_needed, std::min(group, buffer_->layout->group))) return;
+  throw ProgramError("some of the threads that hold these elements of `{}` do not get here", buffer_)
+      .help("let them all run this, or name only the part of the tile that the others hold");
 }
 
 bool start_together(const Footprint& a, const Footprint& b, Context& context) {

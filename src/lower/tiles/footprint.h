@@ -73,12 +73,19 @@ class Holder {
   const Expr& has_first_copy() const { return has_first_copy_; }
   /// What the steps that pick threads add to the indices of this thread's elements.
   Expr index_part(const Steps& steps) const;
+  /// Whether a step that picks threads changes some bits of the lane's number, and no others.
+  bool is_bits_of_lane(const Step& step, Context& context) const;
+  /// Throws ProgramError if the guards stop a thread of the group that holds a copy, or the first copy.
+  void require_arrival(ThreadGroup group, bool of_every_copy, Context& context) const;
 
  private:
   Expr digit(const Step& step) const;
 
-  Expr thread_;   // counted from the first that holds the region
-  Steps coarse_;  // all that pick threads, largest stride first
+  Buffer buffer_;
+  Expr first_;           // of the threads that hold the region
+  Expr thread_;          // counted from that
+  Steps coarse_;         // all that pick threads, largest stride first
+  Expr holds_anywhere_;  // also where the guards do not hold
   Expr holds_;
   Expr has_first_copy_;
 };

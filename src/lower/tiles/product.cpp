@@ -171,6 +171,10 @@ Expr fragment_pointer(const Matrix& matrix, int which, const Expr& first, const 
 
 Stmt lower_product(const Call& node, bool needs_proxy_fence, Context& context) {
   const Product product = product_of(node, context);
+  const ThreadGroup group = parse_thread_group(text_operand(node, 0));
+  if (is_spread(product.d.buffer()) && product.d.footprint) {
+    Holder(*product.d.footprint, context).require_arrival(group, /*of_every_copy=*/true, context);
+  }
   if (is_spread(product.d.buffer()) && suits_tensor_cores(product)) {
     if (const Stmt issued = multiply_by_warpgroups(product, context)) {
       const bool waits = constant_operand(node, 7) == 0;
