@@ -97,6 +97,24 @@ def test_the_types_and_layouts_choose_the_instruction(dtype, total, turned, layo
     assert check_product(run, HOPPER, (64, 32, 64), (4, 1), dtype, total, turned, layout) == used
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
+def test_a_stage_of_any_integer_type_is_multiplied_by_wgmma(dtype, run):
+    @T.prim_func
+    def main(A: T.Buffer((3, 64, 64), "float16"), D: T.Buffer((64, 64)), stages: T.Buffer((1,), dtype)):
+        with T.kernel():
+            T.warp_id([4])
+            with T.cta():
+                pool = T.SMEMPool()
+                As, result = pool.alloc_mma((3, 64, 64)), T.alloc_accumulator((64, 64), warps=(4, 1))
+                T.copy(As, A)
+                T.gemm(result, As[stages[0], :, :], As[1, :, :])
+                T.copy(D, result)
+
+    a, d = small(0, (3, 64, 64), "float16"), np.zeros((64, 64), "float32")
+    assert instructions(run(main, HOPPER, a, d, np.array([2], dtype))) == {"wgmma"}
+    np.testing.assert_array_equal(d, a[2].astype("int64") @ a[1].astype("int64"))
+
+
 def test_a_depth_that_tensor_cores_cannot_take_is_multiplied_by_threads(run):
     assert check_product(run, HOPPER, (16, 8, 7), (1, 1), layout=odd) == set()
 

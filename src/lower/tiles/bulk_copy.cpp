@@ -202,8 +202,10 @@ Stmt lower_bulk_copy(const Call& call, Context& context) {
   for (const Region& region : regions) {
     for (const Range& range : region.ranges) context.require_uniform(range.min, group);
   }
-  return guarded(eq(context.team(group).rank, 0),
-                 issue_copies(regions[0], regions[1], call.operands[3], call.operands[4], context));
+  const Team team = context.team(group);
+  const auto assumed =
+      context.analyzer().assume(both(starts_inside(regions[0], context), starts_inside(regions[1], context)));
+  return guarded(eq(team.rank, 0), issue_copies(regions[0], regions[1], call.operands[3], call.operands[4], context));
 }
 
 }  // namespace treadle::tiles

@@ -85,8 +85,21 @@ Region region_of(const Expr& operand) {
     throw ProgramError("a region of `{}` needs an extent for each of its {} axes", first.buffer, first.buffer.rank());
   }
   Region region{first.buffer};
-  for (const Expr& index : first.indices) region.ranges.push_back({index, operands[region.ranges.size() + 1]});
+  for (const Expr& index : first.indices) {
+    region.ranges.push_back({index.type().bits < 32 ? cast(kInt32, index) : index, operands[region.ranges.size() + 1]});
+  }
   return region;
+}
+
+Expr starts_inside(const Region& region, const Context& context) {
+  Expr inside = boolean(true);
+  if (!is_shared(region.buffer->scope)) return inside;
+  for (size_t axis = 0; axis < region.ranges.size(); ++axis) {
+    const Expr start = context.resolved(region.ranges[axis].min);
+    const std::optional<int64_t> extent = as_int(region.buffer->shape[axis]);
+    if (extent && !as_int(start)) inside = both(inside, both(ge(start, 0), lt(start, *extent)));
+  }
+  return inside;
 }
 
 std::vector<Expr> start_of(const Region& region) {

@@ -32,6 +32,8 @@ std::vector<int64_t> offsets_of(const Steps& steps, int64_t Step::* size);
 /// The region that a call of `tile_region` names.
 Region region_of(const Expr& operand);
 std::vector<Expr> start_of(const Region& region);
+/// What may be assumed of a region in shared memory. It shows that addresses do not wrap, whatever its indices are.
+Expr starts_inside(const Region& region, const Context& context);
 /// As a script would write it.
 std::string to_string(const Region& region);
 

@@ -170,6 +170,8 @@ Expr fragment_pointer(const Matrix& matrix, int which, const Expr& first, const 
 }
 
 Stmt lower_product(const Call& node, bool needs_proxy_fence, Context& context) {
+  const auto inside = [&](int operand) { return starts_inside(region_of(node.operands[operand]), context); };
+  const auto assumed = context.analyzer().assume(both(inside(2), inside(3)));
   const Product product = product_of(node, context);
   const ThreadGroup group = parse_thread_group(text_operand(node, 0));
   if (is_spread(product.d.buffer()) && product.d.footprint) {
