@@ -2,7 +2,9 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(glslang CONFIG REQUIRED)
-find_path(TREADLE_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)  # the loader is opened at run time
+# Only the headers: the loaders are opened at run time.
+find_path(TREADLE_OPENCL_HEADERS CL/cl.h REQUIRED)
+find_path(TREADLE_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
 
 # One static library a folder. The libraries that it names are the only layers that it may use.
 function(treadle_layer folder)
@@ -38,15 +40,16 @@ treadle_layer(lower treadle_arith treadle_target treadle_runtime)
 treadle_layer(codegen/math treadle_ir)
 treadle_layer(codegen/c treadle_codegen_math treadle_arith)
 treadle_layer(codegen/cuda treadle_codegen_c treadle_target treadle_runtime)
+treadle_layer(codegen/opencl treadle_codegen_c treadle_target treadle_runtime)
 treadle_layer(codegen/metal treadle_codegen_c treadle_target treadle_runtime)
 treadle_layer(codegen/vulkan treadle_codegen_c treadle_target treadle_runtime
   glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits)
 treadle_layer(codegen/llvm treadle_codegen_math treadle_arith treadle_target treadle_runtime treadle_llvm)
 treadle_layer(simulate treadle_ir treadle_runtime)
 treadle_layer(driver treadle_simulate treadle_te treadle_rules treadle_lower treadle_codegen_cuda treadle_codegen_llvm
-              treadle_codegen_metal treadle_codegen_vulkan)
+              treadle_codegen_metal treadle_codegen_opencl treadle_codegen_vulkan)
 
-target_include_directories(treadle_runtime SYSTEM PRIVATE ${TREADLE_VULKAN_HEADERS})
+target_include_directories(treadle_runtime SYSTEM PRIVATE ${TREADLE_OPENCL_HEADERS} ${TREADLE_VULKAN_HEADERS})
 
 # This check reads a mark in front of each function that is called through a pointer, and generated code has none.
 target_compile_options(treadle_runtime PRIVATE $<$<BOOL:${TREADLE_SANITIZE}>:-fno-sanitize=function>)

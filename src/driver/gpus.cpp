@@ -14,18 +14,10 @@ Target resolve_by_device(Target target) {
   return target;
 }
 
-runtime::Program generate_none(const std::vector<Function>& /*kernels*/, const Target& target,
-                               const CompileOptions& /*options*/) {
-  throw ProgramError("treadle has no code generator for `{}`", target.kind);
-}
-
 constexpr GpuBackEnd kBackEnds[] = {
     {TargetKind::cuda, DeviceKind::cuda, resolve_cuda, generate_cuda},
-
-    {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_none},
-
+    {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_opencl},
     {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_vulkan},
-
     {TargetKind::metal, DeviceKind::metal, resolve_metal, generate_metal},
 };
 

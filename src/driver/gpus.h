@@ -24,6 +24,7 @@ std::optional<runtime::GpuProperties> properties_for(const Target& target);
 Target resolve_cuda(Target target);
 runtime::Program generate_cuda(const std::vector<Function>& kernels, const Target&, const CompileOptions&);
 
+runtime::Program generate_opencl(const std::vector<Function>& kernels, const Target&, const CompileOptions&);
 Target resolve_metal(Target target);
 runtime::Program generate_metal(const std::vector<Function>& kernels, const Target&, const CompileOptions&);
 runtime::Program generate_vulkan(const std::vector<Function>& kernels, const Target&, const CompileOptions&);

@@ -45,6 +45,7 @@ class Backend {
 const Backend& cpu_backend();
 const Backend& cuda_backend();
 const Backend& vulkan_backend();
+const Backend& opencl_backend();
 
 /// Gives the simulated devices of `kind` their backend, and puts them in place of the real ones, or back.
 void set_simulator(Device::Kind kind, const Backend& simulator, bool is_in_place);

@@ -86,10 +86,8 @@ const Backend* find_backend(Device::Kind kind) {
   switch (kind) {
     case Device::Kind::cpu: return &cpu_backend();
     case Device::Kind::cuda: return &cuda_backend();
-    case Device::Kind::opencl: return &no_backend<Device::Kind::opencl>();
-
+    case Device::Kind::opencl: return &opencl_backend();
     case Device::Kind::vulkan: return &vulkan_backend();
-
     case Device::Kind::metal: return &no_backend<Device::Kind::metal>();
   }
   const StandIn* const stand_in = stand_in_for(Device{kind}.real().kind);

@@ -140,7 +140,7 @@ DataType Dialect::held_as(DataType type) {
 }
 
 std::string Dialect::pointer_type(DataType pointee, Scope scope, bool is_written) {
-  return fmt::format("{}{}{}*", address_space(scope), is_written ? "" : "const ", type_name(pointee));
+  return fmt::format("{}{}{}*", address_space(scope), is_written ? "" : "const ", pointee_name(pointee));
 }
 
 std::string Dialect::array(const Buffer& buffer, const std::string& name) {

@@ -73,6 +73,8 @@ class Dialect {
   virtual Code address(const Code& element) { return prefix("&", element); }
   /// What qualifies a pointee in `scope`, with a space after it: "__global ".
   virtual std::string_view address_space(Scope scope) const;
+  /// The type that a pointer is cast to, to reach memory that may have been declared with another.
+  virtual std::string pointee_name(DataType type) { return type_name(type); }
   /// The same place in the shared memory of another block of the cluster.
   virtual Code in_peer(const Code& pointer, const Code& rank);
 
