@@ -10,6 +10,8 @@ namespace treadle::runtime {
 namespace {
 
 constexpr int64_t kMostSteps = 1'000'000;
+/// A 16-bit atomic swaps its whole word.
+constexpr int64_t kWordBytes = 4;
 constexpr int64_t kSharedBytesMultiple = 16;
 
 /// Follows a plan as `execute` does, but only takes notes.
@@ -81,6 +83,7 @@ class Describer {
                         bytes == INT64_MAX ? "more than " : "", bytes)
           .help("use smaller tensors, or a schedule that inlines `{}` or computes it inside a loop", step.name);
     }
+    bytes += -bytes & (kWordBytes - 1);
     follow(step.body);
   }
 

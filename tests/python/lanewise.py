@@ -1,8 +1,9 @@
-"""Runs many elementwise expressions as one kernel, so that a test of them all costs one compile."""
+"""Runs many elementwise expressions as one kernel, or as few as the target allows, so that a test of them all costs one compile."""
 
 import ml_dtypes
 import numpy as np
 
+import treadle as td
 from treadle import te
 
 INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
@@ -17,15 +18,14 @@ def evaluate(run, target, expressions, *inputs):
     """`expressions(a, b, ...)` gives a dict of expressions over one element of each input. Returns a dict of arrays."""
     shape = inputs[0].shape
     sources = [te.placeholder(shape, x.dtype.name, name) for x, name in zip(inputs, "ABCDEFGHIJKLMNOP", strict=False)]
-    names = []
+    names = list(expressions(*(source[(0,) * len(shape)] for source in sources)))
+    room = td.Target(target).attrs.get("max_per_stage_descriptor_storage_buffer", 1000) - len(sources)
 
-    def element(*i):
-        values = expressions(*(source[i] for source in sources))
-        names.extend(values)
-        return list(values.values())
+    def stage(chosen):
+        tensors = te.compute(shape, lambda *i: [*map(expressions(*(each[i] for each in sources)).get, chosen)], "out")
+        return tensors if len(chosen) > 1 else [tensors]
 
-    results = te.compute(shape, element, "out")
-    results = results if len(names) > 1 else [results]
+    results = [tensor for first in range(0, len(names), room) for tensor in stage(names[first : first + room])]
     outputs = [array(np.full(shape, 77), result.dtype) for result in results]
     run(te.create_prim_func([*sources, *results]), target, *inputs, *outputs)
     return dict(zip(names, outputs, strict=True))

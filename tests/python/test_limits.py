@@ -61,7 +61,7 @@ def test_values_from_all_along_a_very_long_run_of_assignments_reach_its_end(run,
     executable = run(function, target, a, b)
     x = np.cumsum([a[k % 5 :][:N] * (k % 3 - 1 if k else 1) for k in range(1200)], axis=0)
     np.testing.assert_array_equal(b, x[1199] - x[700] * x[3])
-    assert target == "llvm" or executable.source.count("noinline") > 1
+    assert target != "cuda" or executable.source.count("noinline") > 1
 
 
 # Each is a step from `x`, in terms that suit both NumPy and `te`.

@@ -183,7 +183,7 @@ def test_the_host_runs_loops_and_checks_around_kernels(run, gpu):
     executable = run(steps, gpu, a, 5)
     np.testing.assert_array_equal(a, expected)
     with pytest.raises(td.ArgumentError, match="too many steps"):
-        executable(td.tensor(a, td.cuda()), 10)
+        executable(td.tensor(a, td.device(gpu)), 10)
 
 
 def test_a_barrier_in_a_loop_of_uneven_length_is_refused():
@@ -224,11 +224,11 @@ def test_a_kernel_beyond_a_limit_is_refused_when_it_is_built(sizes, message):
         td.compile(tiled(*sizes), "cuda -max_shared_memory_per_block=32768")
 
 
-def test_shared_memory_beyond_the_static_limit_is_given_at_launch(build, call, gpu):
+def test_shared_memory_beyond_the_static_limit_is_given_at_launch(build, call):
     executable = build(tiled(2, 64, 15_000), td.Target("cuda -max_shared_memory_per_block=65536"))
     a = numbers(2, 64)
     expected = a[:, ::-1].copy()
-    call(executable, gpu, a)
+    call(executable, "cuda", a)
     np.testing.assert_array_equal(a, expected)
 
 

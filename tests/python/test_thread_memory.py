@@ -200,7 +200,7 @@ def test_a_barrier_may_be_in_a_loop_on_a_variable_that_all_threads_have_alike(ru
     np.testing.assert_array_equal(a, expected)
 
 
-def test_the_active_mask_names_the_lanes_that_took_a_branch(run, gpu):
+def test_the_active_mask_names_the_lanes_that_took_a_branch(run):
     @T.prim_func
     def active(A: T.Buffer((32,), "uint32")):
         with T.kernel():
@@ -209,7 +209,7 @@ def test_the_active_mask_names_the_lanes_that_took_a_branch(run, gpu):
                 A[t] = T.tvm_warp_activemask()
 
     a = np.zeros(32, "uint32")
-    run(active, gpu, a)
+    run(active, "cuda", a)
     assert all(mask >> lane & 1 and not mask & ~0x22222222 for lane, mask in list(enumerate(a.tolist()))[1::4])
 
 

@@ -37,6 +37,7 @@ _BUILT_INS = {
 }
 _MARGIN = 64
 _FILLER = 0xA5
+_MOST_FILLED = 1 << 20  # at each end, since the rest of a huge buffer takes no room until it is touched
 
 
 def _load(text, options, mode=ctypes.DEFAULT_MODE):
@@ -82,7 +83,8 @@ class _Memory:
     """Uninitialised and aligned, between margins that must stay as they are."""
 
     def __init__(self, size):
-        self._all = np.full(size + 3 * _MARGIN, _FILLER, "uint8")
+        self._all = np.empty(size + 3 * _MARGIN, "uint8")
+        self._all[:_MOST_FILLED] = self._all[-_MOST_FILLED:] = _FILLER
         self._start = _MARGIN + -self._all.ctypes.data % _MARGIN
         self.bytes = self._all[self._start : self._start + size]
         self.address = self._all.ctypes.data + self._start
@@ -129,11 +131,11 @@ def launch(description, arguments):
 
 
 def call(executable, *arguments):
-    """Copies NumPy arrays to memory of their own, launches, and copies them back in place.
+    """Copies writeable NumPy arrays to memory of their own, launches, and copies them back in place.
 
     Returns False instead for a function that calls registered ones, which no description covers.
     """
-    arrays = {id(argument): argument for argument in arguments if isinstance(argument, np.ndarray)}
+    arrays = {id(each): each for each in arguments if isinstance(each, np.ndarray) and each.flags.writeable}
     memories = {key: _Memory(array.nbytes) for key, array in arrays.items()}
     copies = {key: memories[key].bytes.view(array.dtype).reshape(array.shape) for key, array in arrays.items()}
     for key, array in arrays.items():
@@ -148,6 +150,5 @@ def call(executable, *arguments):
     launch(description, arguments)
     for key, array in arrays.items():
         memories[key].check_margins()
-        if array.flags.writeable:
-            array[...] = copies[key]
+        array[...] = copies[key]
     return True
