@@ -159,7 +159,7 @@ class Expansion {
     };
     std::vector<Stmt> steps{guarded(writes, put(slot)), block_barrier()};
     const int64_t warps = as_int(count).value_or(0);
-    if (groups_.stride == 1 && warps > kMostWarpsReadInTurn) {
+    if (groups_.stride == 1 && warp_size_ > 1 && warps > kMostWarpsReadInTurn) {
       steps.insert(steps.end(),
                    {fetch(all_.totals, minimum(lane_, warps - 1)), gather(lane_, warps, 1), take_from(int64(0))});
     } else if (warp_size_ == 1 && as_int(count).value_or(kMostBlockThreads) > kMostThreadsReadInTurn) {
