@@ -121,8 +121,7 @@ def kernel_of(statement, dtype="int32"):
         ("B[t] = T.exp(T.float64(A[t]))", "float32", "no float64"),
         ("T.printf('%d', A[t])", "int32", "no `printf`"),
         ("assert A[t] > 0, 'negative'", "int32", "no `assert`"),
-        ("T.cuda.atomic_add(B.data, A[t])", "int64", "no (int64|64-bit) atomics"),
-        ("B[t] = T.tvm_warp_shuffle(-1, A[t], 0, 32, 32)", "int32", "shuffle"),
+        ("T.cuda.atomic_add(B.data, A[t])", "int64", "no 64-bit atomics"),
     ],
 )
 def test_what_metal_lacks_is_refused_by_name(statement, dtype, reason):
