@@ -8,6 +8,7 @@ GPUS = [target for target in TARGETS if target != "llvm"]
 
 # By kind, the words with which a program that needs more than the device has is refused.
 _LACKS = {
+    "opencl": ["assert"],
     "metal": ["float64", "printf", "assert", "64-bit atomics"],
 }
 

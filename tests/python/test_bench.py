@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import treadle as td
-from treadle._bench import WORKLOADS, Trial, WrongResult, find_workload, method, open_machine, peers
+from treadle._bench import WORKLOADS, Trial, WrongResult, find_workload, method, open_machine, other_gpus, peers
 from treadle._bench.machines import copy_kernel
 from treadle._bench.report import Bar, Report, Row
 
@@ -49,8 +49,12 @@ def test_each_program_agrees_with_its_reference(run, workload):
 
 
 def test_a_compiled_program_is_checked_and_timed(request, build, target):
-    workload = next(each for each in SMALL.values() if each.device == td.device(target).type)
-    assert trial_of(request, workload).time_compiled(build(workload.function(), target)) > 0
+    workload = next(each for each in SMALL.values() if each.device == ("cuda" if target == "cuda" else "cpu"))
+    trial = trial_of(request, workload)
+    if target in ("llvm", "cuda"):
+        assert trial.time_compiled(build(workload.function(), target)) > 0
+    else:
+        assert other_gpus.time_on(target, trial) > 0
 
 
 @pytest.mark.parametrize("workload", SMALL.values(), ids=map(": ".join, SMALL))

@@ -44,7 +44,8 @@ def stated_bound(name, target, dtype):
     table = PAGE.read_text().partition("## Math functions")[2]
     header, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", table, re.M))
     (row,) = (row for row in rows if f"`{name}`" in row[0])
-    return float(row[header.index(f"{COLUMNS[target]} {dtype}")])
+    (column,) = (title for title in header if title in (COLUMNS[target], f"{COLUMNS[target]} {dtype}"))
+    return float(row[header.index(column)])
 
 
 def special_values(dtype):

@@ -6,11 +6,10 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Collection
 from pathlib import Path
 
 import treadle as td
-from treadle._bench import peers
+from treadle._bench import other_gpus, peers
 from treadle._bench.growth import growth_rows
 from treadle._bench.machines import Machine, open_machine
 from treadle._bench.method import timed
@@ -34,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--peers", default=",".join(PEERS), help="none, or some of %(default)s (default: all installed)"
     )
+    parser.add_argument("--targets", default="", help="also time the workloads on these: opencl, vulkan or both")
     parser.add_argument("--tvm-python", metavar="PATH", help="a Python that has apache-tvm")
     options = parser.parse_args()
 
@@ -42,6 +42,10 @@ def parse_options() -> argparse.Namespace:
     if unknown := (options.sections - set("ABCDEF")) | (options.peers - set(PEERS)):
         parser.error(f"unknown section or peer: {', '.join(sorted(unknown))}")
     options.peers = {peer for peer in options.peers if (options.tvm_python if peer == "tvm" else is_installed(peer))}
+    options.targets = list(filter(None, options.targets.split(",")))
+    for target in options.targets:
+        if target not in other_gpus.KINDS or not td.device(target).exist:
+            parser.error(f"--targets takes opencl and vulkan, where they have a device; not {target}")
     has_gpu = td.cuda().exist and not td.cuda().is_simulated and is_installed("torch")
     if options.device == "cuda" and not has_gpu:
         parser.error("--device cuda needs a GPU, and PyTorch to make its data")
@@ -54,7 +58,9 @@ def is_installed(peer: str) -> bool:
     return importlib.util.find_spec(peer.partition(".")[0]) is not None
 
 
-def measure(row: Row, machine: Machine, workload: Workload, wanted: Collection[str], tvm_python: str | None) -> None:
+def measure(row: Row, machine: Machine, workload: Workload, options: argparse.Namespace) -> None:
+    wanted, tvm_python = options.peers, options.tvm_python
+
     def build(symbolic: bool) -> td.Executable:
         return td.compile(workload.function(symbolic), target=machine.target)
 
@@ -66,6 +72,8 @@ def measure(row: Row, machine: Machine, workload: Workload, wanted: Collection[s
     if workload.section != "C":
         with row.attempt("floor"):
             row.seconds["floor"] = trial.time_floor()
+    if options.targets:
+        other_gpus.measure_other_gpus(row, trial, options.targets)
     if "numpy" in wanted and machine.device == "cpu":
         with row.attempt("numpy"):
             row.seconds["numpy"] = peers.time_numpy(trial)
@@ -111,13 +119,14 @@ def run(options: argparse.Namespace) -> Report:
         return not options.only or any(text in name for text in options.only)
 
     machines = [open_machine(device) for device in dict.fromkeys([options.device, "cpu"])]
-    report = Report(options.out, "; ".join(machine.description for machine in machines))
+    others = [f"{device.type}: {device.device_name}, {device.driver}" for device in map(td.device, options.targets)]
+    report = Report(options.out, "; ".join([*(machine.description for machine in machines), *others]))
     for workload in WORKLOADS:
         is_asked_for = workload.device == options.device and workload.section in options.sections
         if (is_asked_for or (workload.device == "cpu" and "E" in options.sections)) and is_wanted(workload.name):
             row = workload_row(workload)
             with row.attempt("treadle"):
-                measure(row, open_machine(workload.device), workload, options.peers, options.tvm_python)
+                measure(row, open_machine(workload.device), workload, options)
             report.add(row)
     for row, fill in [*waiting_rows(machines, options.peers, options.tvm_python), *growth_rows()]:
         if row.section in options.sections and is_wanted(row.name):
