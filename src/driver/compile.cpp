@@ -56,7 +56,8 @@ std::shared_ptr<const runtime::Function> compile_function(const Function& functi
   recipe->interface.signature.in_place = in_place_pairs(recipe->function);
 
   std::vector<runtime::Variant> variants;
-  for (const Assumptions& assumptions : assumptions_for(recipe->function)) {
+  for (const Assumptions& assumptions :
+       assumptions_for(recipe->function, recipe->interface, needs_schedule && target.is_gpu())) {
     variants.push_back(
         {guard_of(assumptions, recipe->function, recipe->interface), [=] { return recipe->build(assumptions); }});
   }

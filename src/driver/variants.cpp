@@ -1,5 +1,7 @@
 #include "driver/variants.h"
 
+#include <algorithm>
+
 #include "ir/operators.h"
 #include "ir/queries.h"
 
@@ -26,6 +28,22 @@ VarMap<int64_t> row_multiples(const Function& function) {
   return multiples;
 }
 
+bool has_reduction(const Function& function) {
+  bool found = false;
+  walk(function.body, [&](const Block& block) {
+    found |= std::ranges::count(block.iterators, IterKind::reduce, &Iterator::kind) > 0;
+  });
+  return found;
+}
+
+/// Whether some call may be in place, and the tensors' addresses show which is.
+bool can_tell_in_place(const Function& function, const Interface& interface) {
+  const auto has_offset = [&](const std::pair<int, int>& pair) {
+    return function.parameters[pair.first].buffer->offset || function.parameters[pair.second].buffer->offset;
+  };
+  return !interface.signature.in_place.empty() && std::ranges::none_of(interface.signature.in_place, has_offset);
+}
+
 class Specializer : public Rewriter {
  public:
   Specializer(const Function& function, const Assumptions& assumptions, Interface& interface)
@@ -36,6 +54,7 @@ class Specializer : public Rewriter {
       replace(size, count * multiple);
     }
     for (const Parameter& parameter : function.parameters) is_exclusive_[parameter.var] = true;
+    if (assumptions.is_out_of_place) return;
     for (const auto& [first, second] : interface.signature.in_place) {
       is_exclusive_[function.parameters[first].var] = is_exclusive_[function.parameters[second].var] = false;
     }
@@ -58,11 +77,13 @@ class Specializer : public Rewriter {
 
 }  // namespace
 
-std::vector<Assumptions> assumptions_for(const Function& function) {
+std::vector<Assumptions> assumptions_for(const Function& function, const Interface& interface, bool fuses_stages) {
   const bool is_symbolic = !layout_variables(function).empty();
   std::vector<Assumptions> all{{.is_aligned = true, .has_small_sizes = is_symbolic}, {}};
+  const bool assumes_apart = fuses_stages && has_reduction(function) && can_tell_in_place(function, interface);
+  if (assumes_apart) all.insert(all.begin(), {true, is_symbolic, {}, true});
   const VarMap<int64_t> multiples = row_multiples(function);
-  if (!multiples.empty()) all.insert(all.begin(), {true, true, multiples});
+  if (!multiples.empty()) all.insert(all.begin(), {true, true, multiples, assumes_apart});
   return all;
 }
 
@@ -76,6 +97,10 @@ std::optional<runtime::Formula> guard_of(const Assumptions& assumptions, const F
   }
   Expr guard = eq(binary(BinaryOp::bit_and, addresses, kVectorBytes - 1), 0);
   for (const auto& [size, multiple] : assumptions.multiples) guard = both(guard, eq(floor_mod(size, multiple), 0));
+  for (const auto& [first, second] : interface.signature.in_place) {
+    const auto address = [&](int position) { return reinterpret(kInt64, function.parameters[position].var); };
+    if (assumptions.is_out_of_place) guard = both(guard, ne(address(first), address(second)));
+  }
   return is_true(guard) ? std::nullopt : to_formula(guard, interface.slots);
 }
 

@@ -11,10 +11,11 @@ struct Assumptions {
   bool is_aligned = false;       ///< every tensor starts at a multiple of 16 bytes
   bool has_small_sizes = false;  ///< 32-bit indices will do; lowering works out exactly when
   VarMap<int64_t> multiples;     ///< these symbolic sizes are multiples of these numbers, so that rows stay aligned
+  bool is_out_of_place = false;  ///< no output is one of the inputs, so stages may be fused freely
 };
 
-/// From the most special to the most general, which assumes nothing.
-std::vector<Assumptions> assumptions_for(const Function& function);
+/// From the most special to the most general, which assumes nothing. `fuses_stages` is whether rules will schedule it.
+std::vector<Assumptions> assumptions_for(const Function& function, const Interface& interface, bool fuses_stages);
 
 /// The test that a call meets them, apart from having small sizes.
 std::optional<runtime::Formula> guard_of(const Assumptions& assumptions, const Function& function,

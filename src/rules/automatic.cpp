@@ -1,10 +1,10 @@
 #include "rules/automatic.h"
 
+#include <algorithm>
+
 #include "ir/annotate.h"
 #include "ir/queries.h"
-#include "rules/fallback.h"
 #include "rules/host.h"
-#include "rules/map.h"
 
 namespace treadle {
 namespace {
@@ -75,31 +75,6 @@ Function rewrite_stages(const Function& function,
   Function result = function;
   result.body = body;
   return result;
-}
-
-Function schedule_stages(const RuleContext& context) {
-  const VarSet sizes = layout_variables(context.function);
-  const Host host(context.function);
-  Analyzer as_written(context.function, Arithmetic::indices);
-  Analyzer analyzer(context.function, Arithmetic::values);  // what is still int32 in a map is meant to wrap
-  const auto can_launch = [&](const Axis& axis) { return !context.target.is_gpu() || host.can_evaluate(axis.extent); };
-  return rewrite_stages(context.function, [&](std::vector<Stmt> stages, BufferSet& /*temporaries*/) {
-    // A jump out of the function crosses stages, so they must stay together.
-    if (const Stmt whole = sequence(stages); jumps_out(whole)) stages = {whole};
-    for (Stmt& stage : stages) {
-      const Site site = stage.site();
-      const SiteScope here(site);
-      const std::optional<Map> map = as_map(stage, sizes, as_written);
-      if (map && std::ranges::all_of(map->axes, can_launch)) {
-        const FlatMap flat = flatten(*map, analyzer);
-        stage = flat.declare_views(
-            (context.target.is_gpu() ? schedule_gpu_map : schedule_cpu_map)(flat, context, analyzer));
-      } else {
-        stage = spread_nest(stage, context.target, host, as_written);
-      }
-    }
-    return stages;
-  });
 }
 
 }  // namespace treadle

@@ -1,0 +1,12 @@
+// The rules of the automatic schedule. schedule_stages.cpp has the order in which they are tried.
+
+#pragma once
+
+#include "rules/stage.h"
+
+namespace treadle {
+
+Rule map_on_cpu;
+Rule map_on_gpu;
+
+}  // namespace treadle
