@@ -8,5 +8,6 @@ namespace treadle {
 
 Rule map_on_cpu;
 Rule map_on_gpu;
+Rule product_on_tensor_cores;
 
 }  // namespace treadle

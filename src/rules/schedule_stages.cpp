@@ -21,6 +21,7 @@ constexpr NamedRule kCpuRules[] = {
 };
 
 constexpr NamedRule kGpuRules[] = {
+    {"product on tensor cores", product_on_tensor_cores},
     {"map", map_on_gpu},
 };
 

@@ -1,0 +1,112 @@
+// Picks the tile of a contraction on `wgmma`, by a rough count of the cycles that each would take.
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/code_size.h"
+#include "ir/intrinsic.h"
+#include "ir/operators.h"
+#include "rules/tensor_core_product.h"
+
+namespace treadle {
+namespace {
+
+using Shared = WarpgroupTiling::Shared;
+
+constexpr int64_t kDepthBytes = 128;  // one swizzled row
+constexpr int64_t kMostStages = 8;
+constexpr int64_t kFewestStages = 3;
+constexpr int64_t kMostParts = 32;
+constexpr int64_t kMostSumsInThread = 128;
+
+// Of one multiprocessor.
+constexpr double kLoadedBytesInCycle = 40;
+constexpr double kOperationsInCycle = 96;
+constexpr double kCyclesBetweenTiles = 700;
+constexpr double kOperationsInCall = 20;
+
+double tiles(const Expr& size, int64_t side) {
+  return std::ceil(static_cast<double>(likely_size(size)) / static_cast<double>(side));
+}
+
+double operations_in(const Epilogue& epilogue) {
+  double count = 3;
+  for (const Store& store : epilogue.map.stores) {
+    walk(
+        store.value, [&](const Binary& node) { count += node.a.type() == kInt64 ? 0 : 1; },
+        [&](const Load&) { count += 2; }, [&](const Call&) { count += kOperationsInCall; });
+  }
+  return count;
+}
+
+double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, double operations,
+               const Target& target) {
+  const Contraction& sums = product.sums;
+  const auto rows = static_cast<double>(tiling.rows);
+  const auto columns = static_cast<double>(tiling.columns);
+  const int pairs_down = tiling.shared == Shared::right ? 2 : 1;
+  const int pairs_across = tiling.shared == Shared::left ? 2 : 1;
+  const double count = tiles(sums.batch.size, 1) * tiles(sums.rows.size, tiling.rows * pairs_down) *
+                       tiles(sums.columns.size, tiling.columns * pairs_across) * static_cast<double>(tiling.parts);
+  const double turns = std::ceil(count / std::max(target.processors / (pairs_down * pairs_across), 1));
+
+  // An instruction with few columns waits for shared memory to deliver its rows.
+  const double products = rows / 16 * std::max(columns / 2, 16 + columns / 4);
+  const auto loaded = [](const MatrixOperand& operand, double side) {
+    return side * kDepthBytes * (operand.dense() || operand.is_copy() ? 1 : 3);
+  };
+  const double loads =
+      (loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down) / kLoadedBytesInCycle;
+  // Traffic that the products hide still costs power, and so clock speed.
+  const double sum = tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max(products, loads) + loads / 8);
+  const double epilogue =
+      kCyclesBetweenTiles + rows * columns * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle;
+  const double total = tiling.takes_turns ? turns * std::max(sum, epilogue) + std::min(sum, epilogue) + epilogue
+                                          : turns * (sum + epilogue);
+  return total + cost_of_parts(product, tiling.parts) + (tiling.shared == Shared::none ? 0 : kCyclesBetweenTiles);
+}
+
+std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const RuleContext& context) {
+  const DataType type = product.left.type();
+  const int64_t most_sums = type.is_float() && type.bits == 8 ? kMostSumsInThread / 2 : kMostSumsInThread;
+  const int64_t column_step = product.right.runs_along_depth() ? 16 : 64;
+  std::vector<WarpgroupTiling> shapes;
+  for (const bool takes_turns : {false, true}) {
+    for (const int64_t own_rows : {64, 128}) {
+      const int64_t rows = takes_turns ? own_rows : 2 * own_rows;
+      for (int64_t columns = most_sums * 128 / own_rows; columns >= column_step; columns -= column_step) {
+        const int64_t room =
+            (context.target.max_shared_bytes - kWarpgroupSpareBytes) / ((rows + columns) * kDepthBytes);
+        const int64_t stages = std::min(context.choose("stages", kMostStages), room);
+        if (room >= kFewestStages)
+          shapes.push_back(
+              {{rows, columns, kDepthBytes / type.bytes(), std::max<int64_t>(stages, 2)}, Shared::none, takes_turns});
+      }
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& product, const RuleContext& context) {
+  std::vector<WarpgroupTiling> all;
+  for (WarpgroupTiling tiling : shapes_for(product, context)) {
+    for (const Shared shared : {Shared::none, Shared::left, Shared::right}) {
+      if (shared != Shared::none && !(shared == Shared::left ? product.left : product.right).dense()) continue;
+      tiling.shared = shared;
+      for (tiling.parts = 1; tiling.parts <= kMostParts; tiling.parts *= 2) all.push_back(tiling);
+    }
+  }
+  if (all.empty()) return std::nullopt;
+  const double operations = operations_in(product.sums.epilogue);
+  return std::ranges::min(all, {}, [&](const WarpgroupTiling& each) {
+    const auto differs = [&](std::string_view name, int64_t own) { return context.choose(name, own) == own ? 0 : 1; };
+    return std::pair(differs("tile_rows", each.rows) + differs("tile_columns", each.columns) +
+                         differs("parts", each.parts) + differs("shared_operand", static_cast<int>(each.shared) + 1) +
+                         differs("tiles_in_flight", each.takes_turns ? 2 : 1),
+                     cost_of(each, product, operations, context.target));
+  });
+}
+
+}  // namespace treadle
