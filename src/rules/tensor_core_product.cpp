@@ -165,11 +165,15 @@ Expr TileOrder::count(const Dimension& batch) const { return batch.size * down *
 
 TileOrder::Place TileOrder::at(const Expr& number, const Dimension& batch) const {
   const Expr own = batch.axes.empty() ? number : floor_mod(number, down * across);
-  const Expr first = floor_div(own, across * kTilesInBand) * kTilesInBand;
-  const Expr in_band = floor_mod(own, across * kTilesInBand);
-  const bool is_even = as_int(down).value_or(1) % kTilesInBand == 0;
-  const Expr height = is_even ? int64(kTilesInBand) : minimum(down - first, kTilesInBand);
-  return {batch.at(floor_div(number, down * across)), first + floor_mod(in_band, height), floor_div(in_band, height)};
+  const int64_t band = as_int(across).value_or(INT64_MAX) <= kTilesInBand ? 1 : kTilesInBand;
+  const Expr first = floor_div(own, across * band) * band;
+  const Expr in_band = floor_mod(own, across * band);
+  const bool is_even = band == 1 || as_int(down).value_or(1) % band == 0;
+  const Expr height = is_even ? int64(band) : minimum(down - first, band);
+  // This changes nothing, but shows lowering the ranges, which spares guards and wide arithmetic.
+  const auto below = [](const Expr& index, const Expr& end) { return maximum(minimum(index, end - 1), 0); };
+  return {batch.at(below(floor_div(number, down * across), batch.size)),
+          below(first + floor_mod(in_band, height), down), below(floor_div(in_band, height), across)};
 }
 
 double cost_of_parts(const TensorCoreProduct& product, int64_t parts) {
