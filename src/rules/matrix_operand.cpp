@@ -1,6 +1,7 @@
 #include "rules/matrix_operand.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "ir/operators.h"
@@ -81,6 +82,10 @@ bool is_stored_along(const Expr& value, const Dimension& dimension, Analyzer& an
 }  // namespace
 
 int64_t likely_size(const Expr& size) { return as_int(size).value_or(kLikelySize); }
+
+double likely_tiles(const Expr& size, int64_t side) {
+  return std::ceil(static_cast<double>(likely_size(size)) / static_cast<double>(side));
+}
 
 std::optional<DenseMatrices> DenseMatrices::of(const Load& access, const Dimension& batch, const Dimension& outer,
                                                const Dimension& inner, Analyzer& analyzer) {

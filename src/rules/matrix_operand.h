@@ -56,5 +56,6 @@ class MatrixOperand {
 
 /// A size for heuristics: a symbolic one is taken to be large.
 int64_t likely_size(const Expr& size);
+double likely_tiles(const Expr& size, int64_t side);
 
 }  // namespace treadle

@@ -29,18 +29,14 @@ struct Shape {
 constexpr Shape kShapes[] = {{128, 128, 2, 2}, {64, 128, 2, 2}, {128, 64, 2, 2}, {64, 64, 2, 2},
                              {32, 128, 1, 4},  {128, 32, 4, 1}, {32, 32, 2, 2},  {16, 64, 1, 4}};
 
-double tiles(const Expr& size, int64_t side) {
-  return std::ceil(static_cast<double>(likely_size(size)) / static_cast<double>(side));
-}
-
 /// In cycles. A step is bound by the products, by the loads, or by their latency.
 double cost_of(const WarpTiling& tiling, const TensorCoreProduct& product, const Target& target) {
   const Contraction& sums = product.sums;
-  const double blocks = tiles(sums.batch.size, 1) * tiles(sums.rows.size, tiling.rows) *
-                        tiles(sums.columns.size, tiling.columns) * static_cast<double>(tiling.parts);
+  const double blocks = likely_tiles(sums.batch.size, 1) * likely_tiles(sums.rows.size, tiling.rows) *
+                        likely_tiles(sums.columns.size, tiling.columns) * static_cast<double>(tiling.parts);
   const auto work =
       static_cast<double>(std::max(tiling.rows * tiling.columns / 32, (tiling.rows + tiling.columns) * 2));
-  return tiles(sums.depth.size, tiling.depth * tiling.parts) *
+  return likely_tiles(sums.depth.size, tiling.depth * tiling.parts) *
              std::max(std::ceil(blocks / target.processors) * work, 250.0) +
          cost_of_parts(product, tiling.parts);
 }

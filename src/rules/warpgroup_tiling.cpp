@@ -25,10 +25,6 @@ constexpr double kOperationsInCycle = 96;
 constexpr double kCyclesBetweenTiles = 700;
 constexpr double kOperationsInCall = 20;
 
-double tiles(const Expr& size, int64_t side) {
-  return std::ceil(static_cast<double>(likely_size(size)) / static_cast<double>(side));
-}
-
 double operations_in(const Epilogue& epilogue) {
   double count = 3;
   for (const Store& store : epilogue.map.stores) {
@@ -46,9 +42,12 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
   const auto columns = static_cast<double>(tiling.columns);
   const int pairs_down = tiling.shared == Shared::right ? 2 : 1;
   const int pairs_across = tiling.shared == Shared::left ? 2 : 1;
-  const double count = tiles(sums.batch.size, 1) * tiles(sums.rows.size, tiling.rows * pairs_down) *
-                       tiles(sums.columns.size, tiling.columns * pairs_across) * static_cast<double>(tiling.parts);
-  const double turns = std::ceil(count / std::max(target.processors / (pairs_down * pairs_across), 1));
+  const double count = likely_tiles(sums.batch.size, 1) * likely_tiles(sums.rows.size, tiling.rows * pairs_down) *
+                       likely_tiles(sums.columns.size, tiling.columns * pairs_across) *
+                       static_cast<double>(tiling.parts);
+  const double waves = count / std::max(target.processors / (pairs_down * pairs_across), 1);
+  // A long kernel is bound by power, so processors that idle in its last wave are not wholly lost.
+  const double turns = waves < 2 ? std::ceil(waves) : (waves + std::ceil(waves)) / 2;
 
   // An instruction with few columns waits for shared memory to deliver its rows.
   const double products = rows / 16 * std::max(columns / 2, 16 + columns / 4);
@@ -58,7 +57,8 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
   const double loads =
       (loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down) / kLoadedBytesInCycle;
   // Traffic that the products hide still costs power, and so clock speed.
-  const double sum = tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max(products, loads) + loads / 8);
+  const double sum =
+      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max(products, loads) + loads / 4);
   const double epilogue =
       kCyclesBetweenTiles + rows * columns * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle;
   const double total = tiling.takes_turns ? turns * std::max(sum, epilogue) + std::min(sum, epilogue) + epilogue
@@ -93,7 +93,7 @@ std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& 
   std::vector<WarpgroupTiling> all;
   for (WarpgroupTiling tiling : shapes_for(product, context)) {
     for (const Shared shared : {Shared::none, Shared::left, Shared::right}) {
-      if (shared != Shared::none && !(shared == Shared::left ? product.left : product.right).dense()) continue;
+      if (shared != Shared::none && !(product.left.dense() && product.right.dense())) continue;
       tiling.shared = shared;
       for (tiling.parts = 1; tiling.parts <= kMostParts; tiling.parts *= 2) all.push_back(tiling);
     }
