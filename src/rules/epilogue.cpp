@@ -97,7 +97,8 @@ Epilogue epilogue_of(const Stages& stages, Analyzer& analyzer) {
   for (const Load& output : reduction.outputs) epilogue.totals.emplace_back(output.buffer->name, output.buffer->type);
   std::vector<Expr> values(epilogue.totals.begin(), epilogue.totals.end());
   const auto is_neutral = [](const Expr& start, const Expr& identity) {
-    const auto *a = start.as<FloatImm>(), *b = identity.as<FloatImm>();
+    const auto* a = start.as<FloatImm>();
+    const auto* b = identity.as<FloatImm>();
     return a && b ? a->value == b->value : identical(start, identity);
   };
   if (!std::ranges::equal(reduction.starts, reduction.identities, is_neutral))

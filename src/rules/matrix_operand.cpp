@@ -135,9 +135,13 @@ std::vector<Expr> DenseMatrices::indices(const VarMap<Expr>& batch_point, const 
   return all;
 }
 
-MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& product, const Dimension& side,
-                             int64_t rereads, Analyzer& analyzer)
-    : name_(std::move(name)), value_(std::move(value)), batch_(product.batch), side_(side), depth_(product.depth) {
+MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t rereads,
+                             Analyzer& analyzer)
+    : name_(std::move(name)),
+      value_(std::move(value)),
+      batch_(product.batch),
+      side_(std::move(side)),
+      depth_(product.depth) {
   // Tensor cores transpose only 16-bit elements.
   runs_along_depth_ = type().bits != 16 || !is_stored_along(value_, side_, analyzer);
   const Dimension& inner = runs_along_depth_ ? depth_ : side_;

@@ -20,7 +20,7 @@ struct DenseMatrices {
 class MatrixOperand {
  public:
   /// `rereads` is about how many tiles of the result need each element.
-  MatrixOperand(std::string name, Expr value, const Contraction& product, const Dimension& side, int64_t rereads,
+  MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t rereads,
                 Analyzer& analyzer);
 
   const std::string& name() const { return name_; }

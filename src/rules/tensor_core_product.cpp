@@ -180,7 +180,7 @@ double cost_of_parts(const TensorCoreProduct& product, int64_t parts) {
   constexpr double kLaunch = 4000;
   constexpr double kSumsInCycle = 400;  // written and read again
   const Contraction& sums = product.sums;
-  double count = static_cast<double>(parts);
+  auto count = static_cast<double>(parts);
   for (const Dimension* dimension : {&sums.batch, &sums.rows, &sums.columns})
     count *= static_cast<double>(likely_size(dimension->size));
   return parts == 1 ? 0 : kLaunch + count / kSumsInCycle;
