@@ -30,6 +30,19 @@ int widest_element(const FlatMap& map, Analyzer& analyzer) {
   return widest;
 }
 
+/// A vector that is gathered from many small loads takes long to issue, so a thread keeps two of them under way.
+int64_t vector_rounds(const FlatMap& map, int64_t lanes, Analyzer& analyzer) {
+  constexpr int64_t kManyLoads = 16;
+  const auto is_gathered = [&](const Expr& load) {
+    const Pace pace = pace_of(load.as<Load>()->indices[0], map.axes.back(), analyzer);
+    return !pace.is_still() && !pace.is_contiguous();
+  };
+  return lanes >= kManyLoads && 2 * lanes <= most_unrolled_points(map) &&
+                 std::ranges::any_of(loads_of(map), is_gathered)
+             ? 2
+             : 1;
+}
+
 Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer& analyzer) {
   const Store& output = map.stores[0];
   const bool writes_vectors = pace_of(output.indices[0], map.axes.back(), analyzer).is_contiguous() &&
@@ -38,7 +51,8 @@ Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer&
       std::min<int64_t>(context.target.vector_bytes / widest_element(map, analyzer), most_unrolled_points(map));
   const int64_t width = useful_lanes(map, map.axes.back(), widest, analyzer);
   const int64_t lanes = context.choose("lanes", writes_vectors ? width : 1);
-  const int64_t rounds = context.choose("rounds", writes_vectors ? 1 : std::min(width, kMostRounds));
+  const int64_t rounds =
+      context.choose("rounds", writes_vectors ? vector_rounds(map, lanes, analyzer) : std::min(width, kMostRounds));
   const Expr points = analyzer.simplify(point_count(map.axes));
   const int64_t threads = choose_threads(tiles_of(points, lanes * rounds), context);
 

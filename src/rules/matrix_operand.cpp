@@ -15,8 +15,9 @@ namespace {
 
 constexpr int kVectorBytes = 16;
 constexpr size_t kMostTensorAxes = 5;
-/// With fewer, working an operand out for each tile costs less than a trip through memory.
-constexpr int64_t kLeastRereadsToStage = 3;
+/// With up to so many uses of an element, fetching or working it out for each tile beats a trip through memory.
+constexpr int64_t kMostUsesOfLoad = 128;
+constexpr int64_t kMostUsesOfExpression = 512;
 constexpr int64_t kLikelySize = 4096;
 
 Expr offset_of(const Load& load) { return element_offset(AddressOf{load.buffer, load.indices}); }
@@ -135,7 +136,7 @@ std::vector<Expr> DenseMatrices::indices(const VarMap<Expr>& batch_point, const 
   return all;
 }
 
-MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t rereads,
+MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t uses,
                              Analyzer& analyzer)
     : name_(std::move(name)),
       value_(std::move(value)),
@@ -149,7 +150,8 @@ MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& pr
   if (const auto* load = value_.as<Load>()) {
     dense_ = DenseMatrices::of(*load, batch_, runs_along_depth_ ? side_ : depth_, inner, analyzer);
   }
-  if (!dense_ && !is_copy_ && rereads >= kLeastRereadsToStage) lay_out_densely(analyzer);
+  if (!dense_ && !is_copy_ && uses > (value_.as<Load>() ? kMostUsesOfLoad : kMostUsesOfExpression))
+    lay_out_densely(analyzer);
 }
 
 void MatrixOperand::lay_out_densely(Analyzer& analyzer) {

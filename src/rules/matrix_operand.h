@@ -19,8 +19,8 @@ struct DenseMatrices {
 /// One factor of a contraction. Its `side` is the rows or the columns.
 class MatrixOperand {
  public:
-  /// `rereads` is about how many tiles of the result need each element.
-  MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t rereads,
+  /// `uses` is how many products each of its elements is in.
+  MatrixOperand(std::string name, Expr value, const Contraction& product, Dimension side, int64_t uses,
                 Analyzer& analyzer);
 
   const std::string& name() const { return name_; }

@@ -1,5 +1,5 @@
 // A contraction on `wgmma`, built as docs/hopper.md describes. A loading warpgroup fills a ring of stages, by TMA or by
-// gathering. Two more multiply, and send their results out through shared memory and TMA where those are dense.
+// gathering. Two more multiply, and send their results out through shared memory.
 
 #include <algorithm>
 #include <numeric>
@@ -56,12 +56,13 @@ class KernelBuilder {
         full_(barriers("full", tiling.stages)),
         empty_(barriers("empty", tiling.stages)) {
     const std::vector<Store>& stores = sums_.epilogue.map.stores;
-    if (stores.size() != 1 || stores[0].buffer->type.is_bool()) return;
-    result_ =
-        DenseMatrices::of({stores[0].buffer, stores[0].indices}, sums_.batch, sums_.rows, sums_.columns, analyzer);
-    const DataType type = stores[0].buffer->type;
+    if (stores.size() == 1 && !stores[0].buffer->type.is_bool()) {
+      result_ =
+          DenseMatrices::of({stores[0].buffer, stores[0].indices}, sums_.batch, sums_.rows, sums_.columns, analyzer);
+    }
+    const DataType type = result_ ? result_->view->type : product.accumulator;
     const std::vector shape{int64_t{2}, int64_t{2}, kPanelRows, std::gcd(tiling.columns, kPanelBytes / type.bytes())};
-    if (result_) panels_ = tile_buffer(stores[0].buffer->name + "_panels", type, shape, mma_layout(shape, type));
+    panels_ = tile_buffer(stores[0].buffer->name + "_panels", type, shape, mma_layout(shape, type));
   }
 
   Stmt build() {
@@ -73,9 +74,7 @@ class KernelBuilder {
         {perform(set_register_limit, {boolean(true), int32((kRegisters - loader_registers) / 2)}), multiply_tiles()});
     // A block must not end while the other may still signal it.
     Stmt body = sequence({start_barriers(), meet, If{eq(role(), 2), loader, multiplier}, blocks_ == 1 ? Stmt() : meet});
-    for (const Buffer& buffer : {may_start_, empty_, full_, panels_, right_, left_}) {
-      if (buffer) body = Allocate{buffer, body};
-    }
+    for (const Buffer& buffer : {may_start_, empty_, full_, panels_, right_, left_}) body = Allocate{buffer, body};
     const Stmt kernel = Launch{
         {{ThreadAxis::block_x, block_, clusters_ * blocks_}, {ThreadAxis::thread_x, thread_, int64(3 * kThreads)}},
         body,
@@ -227,49 +226,75 @@ class KernelBuilder {
     const Buffer totals = accumulator("totals");
     const Var round("turn", kInt64);
     const Expr turn = tiling_.takes_turns ? round * 2 + role() : Expr(round);
-    const Stmt store = with_tile(turn, [&](const Tile& tile) {
-      return result_ ? store_by_panels(*result_, totals, tile)
-                     : product_.finish(totals, tile.batch, tile.row + top(), tile.column);
-    });
+    const Stmt store = with_tile(turn, [&](const Tile& tile) { return store_tile(totals, tile); });
     const Stmt begin = tiling_.takes_turns ? wait_for(may_start_, role(), round + 1 - role()) : Stmt();
     const Expr rounds = tiling_.takes_turns ? tiles_of(turn_count() - role(), 2) : turn_count();
     return Allocate{totals, sequence({For{round, rounds, sequence({begin, sum_tile(totals, turn), store})},
                                       result_ ? perform(bulk_wait, {int32(0), boolean(true)}) : Stmt()})};
   }
 
-  /// Each warpgroup has two panels, and fills one while TMA stores the other.
-  Stmt store_by_panels(const DenseMatrices& result, const Buffer& totals, const Tile& tile) const {
-    const int64_t width = *as_int(panels_->shape.back());
-    const Stmt meet = perform(named_sync, {cast(kInt32, role() + 1), int32(kThreads)});
+  /// Results leave through shared memory. Each warpgroup has two panels, and fills one while the other is stored.
+  struct Panel {
+    Expr row, column;      ///< of the result
+    int64_t down, across;  ///< in the warpgroup's totals
+    int64_t number;
+  };
+
+  Stmt store_tile(const Buffer& totals, const Tile& tile) const {
+    std::vector<Stmt> panels;
+    for (int64_t down = 0; down < own_rows_; down += kPanelRows) {
+      for (int64_t across = 0; across < tiling_.columns; across += panel_width()) {
+        const Panel panel{tile.row + top() + down, tile.column + across, down, across, std::ssize(panels)};
+        panels.push_back(result_ ? store_by_tma(*result_, totals, tile, panel) : store_by_threads(totals, tile, panel));
+      }
+    }
+    return sequence(panels);
+  }
+
+  int64_t panel_width() const { return *as_int(panels_->shape.back()); }
+  Stmt meet_warpgroup() const { return perform(named_sync, {cast(kInt32, role() + 1), int32(kThreads)}); }
+
+  Stmt fill_panel(const Buffer& totals, const Panel& panel,
+                  FunctionRef<Expr(const Expr&, const Var&, const Var&)> value) const {
+    const Var i("i", kInt64);
+    const Var j("j", kInt64);
+    return spread_over({{i, kPanelRows}, {j, panel_width()}}, kWarpgroup,
+                       Store{panels_,
+                             {role(), int64(panel.number % 2), i, j},
+                             value(Load{totals, {i + panel.down, j + panel.across}}, i, j)});
+  }
+
+  Stmt store_by_tma(const DenseMatrices& result, const Buffer& totals, const Tile& tile, const Panel& panel) const {
     // TMA drops what is beyond the edges, but the epilogue's loads must stay within them.
     const auto clamped = [&](const Expr& index, const Expr& size, int64_t side) {
       return analyzer_.known_factor(size) % (side * blocks_) == 0 ? index : minimum(index, size - 1);
     };
-    std::vector<Stmt> steps;
-    int64_t count = 0;
-    for (int64_t down = 0; down < own_rows_; down += kPanelRows) {
-      for (int64_t across = 0; across < tiling_.columns; across += width, ++count) {
-        const Var i("i", kInt64);
-        const Var j("j", kInt64);
-        const Expr row = tile.row + top() + down;
-        const Expr column = tile.column + across;
-        const VarMap<Expr> point = product_.point(tile.batch, clamped(row + i, sums_.rows.size, tiling_.rows),
-                                                  clamped(column + j, sums_.columns.size, tiling_.columns));
-        const Expr total = cast(sums_.epilogue.totals[0].type(), Load{totals, {i + down, j + across}});
-        const Expr value = sums_.epilogue.at(point, {total}).as<Store>()->value;
-        steps.insert(
-            steps.end(),
-            {perform(bulk_wait, {int32(count == 0 ? 0 : 1), boolean(true)}), meet,
-             spread_over({{i, kPanelRows}, {j, width}}, kWarpgroup,
-                         Store{panels_, {role(), int64(count % 2), i, j}, value}),
-             perform(proxy_fence, {StringImm{"shared"}}), meet,
-             copy_in_bulk(kWarpgroup,
-                          matrix_at(result.view, result.indices(tile.batch, row, column), kPanelRows, width),
-                          matrix_at(panels_, {role(), int64(count % 2), int64(0), int64(0)}, kPanelRows, width)),
-             perform(bulk_commit)});
-      }
-    }
-    return sequence(steps);
+    const Stmt fill = fill_panel(totals, panel, [&](const Expr& total, const Var& i, const Var& j) {
+      const VarMap<Expr> point = product_.point(tile.batch, clamped(panel.row + i, sums_.rows.size, tiling_.rows),
+                                                clamped(panel.column + j, sums_.columns.size, tiling_.columns));
+      return sums_.epilogue.at(point, {cast(sums_.epilogue.totals[0].type(), total)}).as<Store>()->value;
+    });
+    const Expr to =
+        matrix_at(result.view, result.indices(tile.batch, panel.row, panel.column), kPanelRows, panel_width());
+    const Expr from =
+        matrix_at(panels_, {role(), int64(panel.number % 2), int64(0), int64(0)}, kPanelRows, panel_width());
+    return sequence({perform(bulk_wait, {int32(panel.number == 0 ? 0 : 1), boolean(true)}), meet_warpgroup(), fill,
+                     perform(proxy_fence, {StringImm{"shared"}}), meet_warpgroup(), copy_in_bulk(kWarpgroup, to, from),
+                     perform(bulk_commit)});
+  }
+
+  /// Neighbouring threads take neighbouring elements, since rows that are not aligned have no wide stores.
+  Stmt store_by_threads(const Buffer& totals, const Tile& tile, const Panel& panel) const {
+    const Var round("round", kInt64);
+    const Expr position = round * kThreads + floor_mod(thread_, kThreads);
+    const Expr i = floor_div(position, panel_width());
+    const Expr j = floor_mod(position, panel_width());
+    const Stmt finish = product_.finish(Load{panels_, {role(), int64(panel.number % 2), i, j}}, tile.batch,
+                                        panel.row + i, panel.column + j);
+    return sequence({panel.number == 0 ? meet_warpgroup() : Stmt(),
+                     fill_panel(totals, panel, [](const Expr& total, const Var&, const Var&) { return total; }),
+                     meet_warpgroup(),
+                     For{round, int64(kPanelRows * panel_width() / kThreads), finish, LoopKind::unrolled}});
   }
 
   const WarpgroupTiling& tiling_;

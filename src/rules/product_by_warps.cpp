@@ -87,6 +87,8 @@ Stmt WarpTiling::kernel(const TensorCoreProduct& product) const {
   };
   const Var i("i", kInt64);
   const Var j("j", kInt64);
+  const Var m("i", kInt64);
+  const Var n("j", kInt64);
   const Var first("step", kInt64);
   const Var step("step", kInt64);
   const auto tile_of = [&](const Buffer& ring) {
@@ -105,7 +107,8 @@ Stmt WarpTiling::kernel(const TensorCoreProduct& product) const {
                 For{step, steps,
                     sequence({perform(Intrinsic::cp_async_wait, {constant(kInt32, stages - 2)}),
                               perform(Intrinsic::cta_sync), load(step + (stages - 1)), multiply.statement(kBlock)})},
-                product.finish(totals, place.batch, row * rows, column * columns)});
+                spread_over({{m, rows}, {n, columns}}, kBlock,
+                            product.finish(Load{totals, {m, n}}, place.batch, row * rows + m, column * columns + n))});
   for (const Buffer& buffer : {totals, right, left}) body = Allocate{buffer, body};
   return Launch{
       {{ThreadAxis::block_x, block, order.count(sums.batch)},

@@ -17,7 +17,8 @@ namespace {
 constexpr int64_t kFewestRows = 9;
 constexpr int64_t kFewestTerms = 8;
 constexpr int64_t kFewestRowsForWarpgroups = 48;
-constexpr int64_t kTypicalTileSide = 256;
+/// With fewer products for each element, one warpgroup cannot work out an operand as fast as two multiply it.
+constexpr int64_t kFewestUsesForOneLoader = 128;
 constexpr int64_t kTilesInBand = 8;
 
 /// `value` in a 16-bit float type, if that holds it exactly.
@@ -151,14 +152,10 @@ VarMap<Expr> TensorCoreProduct::point(VarMap<Expr> batch_point, const Expr& row,
   return batch_point;
 }
 
-Stmt TensorCoreProduct::finish(const Buffer& totals, const VarMap<Expr>& batch_point, const Expr& row,
+Stmt TensorCoreProduct::finish(const Expr& total, const VarMap<Expr>& batch_point, const Expr& row,
                                const Expr& column) const {
-  const Var i("i", kInt64);
-  const Var j("j", kInt64);
-  const Expr total = cast(sums.epilogue.totals[0].type(), Load{totals, {i, j}});
-  const Expr is_inside = both(lt(row + i, sums.rows.size), lt(column + j, sums.columns.size));
-  return spread_over({{i, *as_int(totals->shape[0])}, {j, *as_int(totals->shape[1])}}, totals->layout->group,
-                     If{is_inside, sums.epilogue.at(point(batch_point, row + i, column + j), {total})});
+  return If{both(lt(row, sums.rows.size), lt(column, sums.columns.size)),
+            sums.epilogue.at(point(batch_point, row, column), {cast(sums.epilogue.totals[0].type(), total)})};
 }
 
 Expr TileOrder::count(const Dimension& batch) const { return batch.size * down * across; }
@@ -206,15 +203,18 @@ Verdict product_on_tensor_cores(const Stages& stages, const RuleContext& context
     return Declined{fmt::format("tensor cores cannot multiply {} by {} into {} exactly", sums.left.type(),
                                 sums.right.type(), sums.total)};
   }
-  const TensorCoreProduct product{
-      sums,
-      {name_of(sums.left), sums.left, sums, sums.rows, columns / kTypicalTileSide, analyzer},
-      {name_of(sums.right), sums.right, sums, sums.columns, rows / kTypicalTileSide, analyzer},
-      *accumulator};
+  const TensorCoreProduct product{sums,
+                                  {name_of(sums.left), sums.left, sums, sums.rows, columns, analyzer},
+                                  {name_of(sums.right), sums.right, sums, sums.columns, rows, analyzer},
+                                  *accumulator};
   const auto prepared = [&](const Stmt& kernel) {
     return product.left.prepare(product.right.prepare(kernel, context, analyzer), context, analyzer);
   };
-  const bool suits_warpgroups = target.arch == "sm_90a" && rows >= kFewestRowsForWarpgroups;
+  const auto keeps_up = [](const MatrixOperand& operand, int64_t uses) {
+    return operand.dense() || operand.is_copy() || uses >= kFewestUsesForOneLoader;
+  };
+  const bool suits_warpgroups = target.arch == "sm_90a" && rows >= kFewestRowsForWarpgroups &&
+                                keeps_up(product.left, columns) && keeps_up(product.right, rows);
   if (const auto tiling = suits_warpgroups ? WarpgroupTiling::choose(product, context) : std::nullopt) {
     const Stmt kernel = in_parts(product, tiling->parts, context, analyzer,
                                  [&](const TensorCoreProduct& each) { return tiling->kernel(each, target, analyzer); });

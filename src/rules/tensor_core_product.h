@@ -20,8 +20,8 @@ struct TensorCoreProduct {
   Expr depth_at(const VarMap<Expr>& batch_point, const Expr& step, int64_t depth) const;
   /// The point of the epilogue.
   VarMap<Expr> point(VarMap<Expr> batch_point, const Expr& row, const Expr& column) const;
-  /// Runs the epilogue on a tile of totals in registers, apart from what is beyond the result's edges.
-  Stmt finish(const Buffer& totals, const VarMap<Expr>& batch_point, const Expr& row, const Expr& column) const;
+  /// Runs the epilogue on one total, unless it is beyond the result's edges.
+  Stmt finish(const Expr& total, const VarMap<Expr>& batch_point, const Expr& row, const Expr& column) const;
 };
 
 /// Numbers the tiles of the result in bands, so that those that run at once share their operands in the L2 cache.

@@ -20,7 +20,8 @@ constexpr int64_t kMostParts = 32;
 constexpr int64_t kMostSumsInThread = 128;
 
 // Of one multiprocessor.
-constexpr double kLoadedBytesInCycle = 40;
+constexpr double kLoadedBytesInCycle = 40;  // its share of what the L2 cache gives
+constexpr double kReceivedBytesInCycle = 64;
 constexpr double kOperationsInCycle = 96;
 constexpr double kCyclesBetweenTiles = 700;
 constexpr double kOperationsInCall = 20;
@@ -56,9 +57,10 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
   };
   const double loads =
       (loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down) / kLoadedBytesInCycle;
+  const double received = (rows + columns) * kDepthBytes / kReceivedBytesInCycle;
   // Traffic that the products hide still costs power, and so clock speed.
   const double sum =
-      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max(products, loads) + loads / 4);
+      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max({products, loads, received}) + loads / 4);
   const double epilogue =
       kCyclesBetweenTiles + rows * columns * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle;
   const double total = tiling.takes_turns ? turns * std::max(sum, epilogue) + std::min(sum, epilogue) + epilogue
@@ -69,7 +71,7 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
 std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const RuleContext& context) {
   const DataType type = product.left.type();
   const int64_t most_sums = type.is_float() && type.bits == 8 ? kMostSumsInThread / 2 : kMostSumsInThread;
-  const int64_t column_step = product.right.runs_along_depth() ? 16 : 64;
+  const int64_t column_step = product.right.runs_along_depth() ? 16 : 32;
   std::vector<WarpgroupTiling> shapes;
   for (const bool takes_turns : {false, true}) {
     for (const int64_t own_rows : {64, 128}) {

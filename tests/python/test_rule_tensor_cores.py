@@ -57,7 +57,7 @@ def kernel_count(executable):
 
 
 @ARCHES
-@pytest.mark.parametrize(("layout", "sizes"), [("nt", (72, 40, 136)), ("tn", (136, 72, 75)), ("nn", (67, 45, 83))])
+@pytest.mark.parametrize(("layout", "sizes"), [("nt", (72, 40, 136)), ("tn", (136, 72, 75)), ("nn", (131, 133, 83))])
 def test_a_product_of_any_size_and_layout(layout, sizes, arch, call):
     check(call, product(*sizes, layout=layout), multiplied(layout), arch)
 
@@ -75,7 +75,7 @@ def test_blocks_take_tile_after_tile_in_each_arrangement(layout, rows, columns, 
 @ARCHES
 @pytest.mark.parametrize(("dtype", "total"), [("int8", "int32"), ("float8_e4m3fn", "float32"), ("float16", "float16")])
 def test_other_types(dtype, total, arch, call):
-    check(call, product(64, 24, 272, dtype, "nn", total), multiplied("nn"), arch)
+    check(call, product(136, 24, 272, dtype, "nn", total), multiplied("nn"), arch)
 
 
 @ARCHES
@@ -88,13 +88,14 @@ def test_a_long_sum_is_split_among_blocks_and_finished_once(arch, call):
 
 @ARCHES
 def test_what_comes_before_and_after_is_fused(arch, call):
-    X, W = te.placeholder((70, 64), "float16", "X"), te.placeholder((40, 8), "uint32", "W")
+    X, W = te.placeholder((130, 64), "float16", "X"), te.placeholder((40, 8), "uint32", "W")
     bias = te.placeholder((40,), "float32", "bias")
-    weights = te.compute((40, 64), lambda j, r: ((W[j, r // 8] >> (r % 8 * 4).astype("uint32")) & 15).astype("float16") - 8)
+    fields = te.compute((40, 64), lambda j, r: (W[j, r // 8] >> (r % 8 * 4).astype("uint32")) & 15)
+    weights = te.compute((40, 64), lambda j, r: fields[j, r].astype("float16") - 8)
     r = te.reduce_axis((0, 64), "r")
-    C = te.compute((70, 40), lambda i, j: te.sum(X[i, r].astype("float32") * weights[j, r].astype("float32"), axis=r))
-    shifted = te.compute((70, 40), lambda i, j: C[i, j] + bias[j], "shifted")
-    turned = te.compute((40, 70), lambda j, i: (shifted[i, j] * 2).astype("int32"), "turned")
+    C = te.compute((130, 40), lambda i, j: te.sum(X[i, r].astype("float32") * weights[j, r].astype("float32"), axis=r))
+    shifted = te.compute((130, 40), lambda i, j: C[i, j] + bias[j], "shifted")
+    turned = te.compute((40, 130), lambda j, i: (shifted[i, j] * 2).astype("int32"), "turned")
 
     def expected(x, w, b):
         decoded = (w.astype("uint32")[:, :, None] >> np.arange(0, 32, 4) & 15).reshape(40, 64) - 8.0
@@ -105,13 +106,13 @@ def test_what_comes_before_and_after_is_fused(arch, call):
 
 @ARCHES
 def test_an_operand_that_many_tiles_need_is_laid_out_once(arch, call):
-    assert kernel_count(check(call, product(50, 777, 21), multiplied(), arch)) == 2
+    assert kernel_count(check(call, product(130, 150, 21), multiplied(), arch)) == 3
 
 
 @ARCHES
 @pytest.mark.parametrize(("channels", "stride"), [(16, 1), (3, 2)])
 def test_a_convolution_gathers_its_windows(channels, stride, arch, call):
-    X, W = te.placeholder((2, 11, 11, channels), "float16", "X"), te.placeholder((24, 3, 3, channels), "float16", "W")
+    X, W = te.placeholder((4, 11, 11, channels), "float16", "X"), te.placeholder((128, 3, 3, channels), "float16", "W")
     dy, dx, c = (te.reduce_axis((0, size)) for size in (3, 3, channels))
     side = 10 // stride + 1
 
@@ -124,9 +125,9 @@ def test_a_convolution_gathers_its_windows(channels, stride, arch, call):
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
         return np.einsum("byxcij,fijc->byxf", windows[:, ::stride, ::stride], w)
 
-    executable = check(call, [X, W, te.compute((2, side, side, 24), element)], expected, arch, parts=1)
-    assert kernel_count(executable) == 1
-    assert ("cp_async_16" in executable.source) == (channels == 16)
+    executable = check(call, [X, W, te.compute((4, side, side, 128), element)], expected, arch, parts=1)
+    assert kernel_count(executable) == (1 if channels == 16 else 2)  # filters of 27 terms are padded first
+    assert ("&X[" in executable.source) == (channels == 16)  # only cp.async takes an address
 
 
 @ARCHES

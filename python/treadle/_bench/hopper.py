@@ -4,7 +4,6 @@ import argparse
 import runpy
 import statistics
 import sys
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -17,11 +16,10 @@ from treadle._bench.workloads import TensorSpec
 _LEAST_SHARE = 0.9
 _TOLERANCE = 1e-2
 _ROUNDS = 5
-_REST_SECONDS = 0.3
 
 
 def compare(gpu: Gpu, size: int, products: Mapping[str, Callable[..., object]]) -> dict[str, float]:
-    """Tensor cores draw enough power to slow the clock, so the products take turns, and each starts on a rested GPU."""
+    """The products take turns, so that a drift in the clock touches all alike."""
     spec = TensorSpec((size, size), "bfloat16")
     sets = [[gpu.random(spec, "any") for _ in range(3)] for _ in range(set_count(3 * spec.bytes))]
     a, b, c = sets[0]
@@ -32,7 +30,6 @@ def compare(gpu: Gpu, size: int, products: Mapping[str, Callable[..., object]]) 
         check_result(c, expected, _TOLERANCE)
     samples: dict[str, list[float]] = {who: [] for who in products}
     for who in list(products) * _ROUNDS:
-        time.sleep(_REST_SECONDS)
         samples[who].append(gpu.time(products[who], sets))
     return {who: statistics.median(times) for who, times in samples.items()}
 

@@ -5,6 +5,7 @@ import importlib
 import math
 import platform
 import re
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -91,6 +92,9 @@ class Gpu:
     _LEAST_REPLAY_SECONDS = 2e-3
     """Beside this, the launch of a graph takes no time."""
 
+    _REST_SECONDS = 0.2
+    """Tensor cores draw enough power to slow the clock for whoever is timed next, by a tenth."""
+
     def __init__(self) -> None:
         self.xp = importlib.import_module("torch")
         self.description = f"{td.cuda().device_name}, PyTorch {self.xp.__version__}"
@@ -116,6 +120,7 @@ class Gpu:
                 run(*arguments)
 
         self.xp.cuda.synchronize()
+        time.sleep(self._REST_SECONDS)
         with self.xp.cuda.stream(self._stream):
             run(*sets[0])
             once = self._capture(lambda: rotate(1))
