@@ -73,7 +73,7 @@ def main() -> int:
     if not options.out:
         print("\n".join(f"{case.family:12}{case.name}" for case in cases))
         return 0
-    report = Report(options.out, td.cuda().device_name)
+    report = Report(options.out, str(td.cuda().device_name))
     for row in measured(cases, options):
         report.add(row)
     for row in list(summary(report.rows)):
