@@ -6,6 +6,7 @@
 
 namespace treadle {
 
+Rule contraction_by_threads;
 Rule map_on_cpu;
 Rule map_on_gpu;
 Rule product_on_tensor_cores;

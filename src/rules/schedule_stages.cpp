@@ -22,6 +22,7 @@ constexpr NamedRule kCpuRules[] = {
 
 constexpr NamedRule kGpuRules[] = {
     {"product on tensor cores", product_on_tensor_cores},
+    {"contraction by threads", contraction_by_threads},
     {"map", map_on_gpu},
 };
 

@@ -1,0 +1,381 @@
+// Contractions by threads, in the total's own arithmetic. A block has a tile of the result, and each thread keeps a
+// patch of it in registers. Each level of memory is double-buffered, so a step has one barrier and no load is awaited:
+//
+//   for step:
+//     fetch the operands' next tiles into registers      # the user's expressions, gathers and all
+//     for k in the tile's depth:
+//       if it is the last: stash those tiles in shared memory; cta_sync()
+//       read the thread's rows and columns of k + 1
+//       totals += rows of k x columns of k
+//
+// Few tiles with long sums are cut into parts. A second kernel adds those in order, so every run gives the same bits.
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/intrinsic.h"
+#include "ir/operators.h"
+#include "ir/substitute.h"
+#include "rules/gpu_map.h"
+#include "rules/rules.h"
+#include "rules/thread_tiling.h"
+
+namespace treadle {
+namespace {
+
+/// With fewer rows, columns or terms, tiles would be mostly padding.
+constexpr int64_t kShortestSide = 4;
+constexpr int64_t kBankRowBytes = 128;
+constexpr int64_t kPartsInFlight = 8;
+
+Stmt loop(const char* name, int64_t extent, LoopKind kind, FunctionRef<Stmt(const Expr&)> body) {
+  const Var var(name, kInt64);
+  return For{var, int64(extent), body(var), kind};
+}
+
+Stmt unrolled(const char* name, int64_t extent, FunctionRef<Stmt(const Expr&)> body) {
+  return loop(name, extent, LoopKind::unrolled, body);
+}
+
+/// `body(vector, lane)` for `count` elements in vectors of `lanes`.
+Stmt in_vectors(int64_t count, int64_t lanes, FunctionRef<Stmt(const Expr&, const Expr&)> body) {
+  return unrolled("vector", count / lanes, [&](const Expr& vector) {
+    return loop("lane", lanes, LoopKind::vectorized, [&](const Expr& lane) { return body(vector, lane); });
+  });
+}
+
+Buffer array(std::string name, DataType type, int64_t size, Scope scope = Scope::local) {
+  return Buffer({.name = std::move(name), .type = type, .shape = {int64(size)}, .scope = scope});
+}
+
+/// A dimension, counted in vectors that each lie within its last axis. One test then covers all of a vector's lanes.
+struct Vectors {
+  std::vector<Axis> axes;
+  int64_t lanes = 1;
+
+  Vectors(const Dimension& dimension, int64_t most_lanes, Analyzer& analyzer) : axes(dimension.axes) {
+    if (axes.empty()) return;
+    lanes = std::gcd(most_lanes, analyzer.known_factor(axes.back().extent));
+    axes.back().extent = analyzer.simplify(floor_div(axes.back().extent, lanes));
+  }
+
+  Expr count() const { return point_count(axes); }
+
+  VarMap<Expr> at(const Expr& vector, const Expr& lane) const {
+    VarMap<Expr> point = point_at(axes, vector);
+    if (!axes.empty()) point[axes.back().var] = point[axes.back().var] * lanes + (lanes > 1 ? lane : int64(0));
+    return point;
+  }
+};
+
+VarMap<Expr> joined(VarMap<Expr> point, VarMap<Expr> more) {
+  point.merge(more);
+  return point;
+}
+
+/// The bytes of the buffers that `value` reads in order as the last axis of `dimension` moves.
+int64_t bytes_in_order(const Expr& value, const Dimension& dimension, Analyzer& analyzer) {
+  constexpr int64_t kLikelyElements = 1 << 24;
+  int64_t bytes = 0;
+  walk(value, [&](const Load& load) {
+    const std::vector<Expr> strides = strides_of(load.buffer);
+    Expr index = int64(0);
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+      index = index + cast(kInt64, load.indices[axis]) * strides[axis];
+    if (index.effect() != Effect::none) index = cast(kInt64, load.indices.back());  // of a row that was looked up
+    if (!pace_of(index, dimension.axes.back(), analyzer).is_contiguous()) return;
+    bytes += as_int(element_count(load.buffer->shape)).value_or(kLikelyElements) * load.buffer->type.bytes();
+  });
+  return bytes;
+}
+
+/// Whether the lanes of a vector along `axis` may take different sides of a select.
+bool branches_on(const Expr& value, const Axis& axis) {
+  bool found = false;
+  walk(value, [&](const Select& choice) { found |= choice.is_lazy && uses(choice.condition, axis.var); });
+  return found;
+}
+
+/// One operand's way from memory to the registers that are multiplied.
+class Stream {
+ public:
+  /// A thread reads `place`th of the runs of elements that lie side by side in the tile, and then goes on by as many.
+  struct Share {
+    const Dimension& dimension;
+    ThreadTiling::Side side;
+    Expr tile;
+    Expr place;
+  };
+
+  Stream(const std::string& name, Expr value, Share share, const Contraction& product, const ThreadTiling& tiling,
+         Var thread, const Target& target, Analyzer& analyzer)
+      : value_(std::move(value)),
+        share_(std::move(share)),
+        thread_(std::move(thread)),
+        threads_(tiling.threads()),
+        depth_(tiling.depth),
+        run_(std::min({share_.side.thread, kSpareElements, int64_t{target.vector_bytes / product.total.bytes()}})),
+        is_deep_(bytes_in_order(value_, product.depth, analyzer) > bytes_in_order(value_, share_.dimension, analyzer)),
+        across_(share_.dimension, is_deep_ ? 1 : most_lanes(share_.dimension, share_.side.block, target), analyzer),
+        down_(product.depth, is_deep_ ? most_lanes(product.depth, depth_, target) : 1, analyzer),
+        skew_(is_deep_ ? std::min(kBankRowBytes / product.total.bytes() / depth_, kSpareElements) * down_.lanes : 0),
+        held_(array(name + "_held", value_.type(), std::max<int64_t>(depth_ * share_.side.block / threads_, 1))),
+        tiles_(array(name + "_tiles", product.total, 2 * tile_size(), Scope::shared)),
+        values_(array(name, product.total, 2 * share_.side.thread)) {
+    if (is_deep_) skew_ = std::max(skew_ / run_, int64_t{1}) * run_;
+  }
+
+  std::vector<Buffer> buffers() const { return {held_, tiles_, values_}; }
+  int64_t run() const { return run_; }
+
+  /// Where in the block's tile the thread's `run`th run starts, counted in runs.
+  Expr run_at(const Expr& run) const { return run * share_.side.threads() + share_.place; }
+
+  /// Past the last row it reads that one again, which is never stored. Past the last term it has zeros.
+  Stmt fetch(const Expr& step) const {
+    return each_fetched([&](const Fetched& at) {
+      const Expr across = minimum(share_.tile * (share_.side.block / across_.lanes) + at.across, across_.count() - 1);
+      const Expr down = step * (depth_ / down_.lanes) + at.down;
+      const Expr value = substitute(value_, joined(across_.at(across, at.lane), down_.at(down, at.lane)));
+      return Store{held_, {at.own}, if_then_else(lt(down, down_.count()), value, constant(value.type(), 0))};
+    });
+  }
+
+  Stmt stash(const Expr& half) const {
+    return each_fetched([&](const Fetched& at) {
+      const Expr across = at.across * across_.lanes + (is_deep_ ? int64(0) : at.lane);
+      const Expr down = at.down * down_.lanes + (is_deep_ ? at.lane : int64(0));
+      return Store{tiles_, {index(half, down, across)}, cast(tiles_->type, Load{held_, {at.own}})};
+    });
+  }
+
+  Stmt read(const Expr& half, const Expr& k) const {
+    return in_vectors(share_.side.thread, run_, [&](const Expr& run, const Expr& lane) {
+      return Store{values_, value(k, run * run_ + lane).indices,
+                   Load{tiles_, {index(half, k, run_at(run) * run_ + lane)}}};
+    });
+  }
+
+  Load value(const Expr& k, const Expr& own) const { return {values_, {floor_mod(k, 2) * share_.side.thread + own}}; }
+
+ private:
+  /// A lane of a vector of the tile, and its place among the elements that the thread holds.
+  struct Fetched {
+    Expr across;
+    Expr down;
+    Expr lane;
+    Expr own;
+  };
+
+  int64_t most_lanes(const Dimension& dimension, int64_t length, const Target& target) const {
+    if (branches_on(value_, dimension.axes.back())) return 1;
+    const int64_t each = std::max<int64_t>(depth_ * share_.side.block / threads_, 1);
+    return std::min({int64_t{target.vector_bytes / value_.type().bytes()}, length, each});
+  }
+
+  /// Neighbouring threads get vectors that are neighbours in memory.
+  Stmt each_fetched(FunctionRef<Stmt(const Fetched&)> action) const {
+    const int64_t lanes = across_.lanes * down_.lanes;
+    const int64_t vectors = depth_ * share_.side.block / lanes;
+    const int64_t in_line = (is_deep_ ? depth_ : share_.side.block) / lanes;
+    const Stmt all =
+        in_vectors(std::max(vectors / threads_, int64_t{1}) * lanes, lanes, [&](const Expr& round, const Expr& lane) {
+          const Expr line = floor_div(round * threads_ + thread_, in_line);
+          const Expr within = floor_mod(round * threads_ + thread_, in_line);
+          return action({is_deep_ ? line : within, is_deep_ ? within : line, lane, round * lanes + lane});
+        });
+    return guarded(vectors < threads_ ? lt(thread_, vectors) : Expr(), all);
+  }
+
+  int64_t tile_size() const { return depth_ * (share_.side.block + (is_deep_ ? kSpareElements : 0)); }
+
+  /// A tile is stored depth first, so a deep fetch is transposed. The skew gives each of its vectors other banks.
+  Expr index(const Expr& half, const Expr& down, const Expr& across) const {
+    return half * tile_size() + down * share_.side.block + floor_div(down, down_.lanes) * skew_ + across;
+  }
+
+  Expr value_;
+  Share share_;
+  Var thread_;
+  int64_t threads_;
+  int64_t depth_;
+  int64_t run_;
+  bool is_deep_;  // memory runs along the depth
+  Vectors across_;
+  Vectors down_;
+  int64_t skew_;
+  Buffer held_;
+  Buffer tiles_;
+  Buffer values_;
+};
+
+Expr multiply_add(const Expr& a, const Expr& b, const Expr& total) {
+  return total.type().is_float() && total.type().bits >= 32 ? call(Intrinsic::fma, {a, b, total}) : total + a * b;
+}
+
+/// What is done with one total: `point` has its axes, and `position` counts it among those of all the parts.
+using Finish = FunctionRef<Stmt(const VarMap<Expr>& point, const Expr& position, const Expr& total)>;
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Contraction& product, const ThreadTiling& tiling, const Target& target, Analyzer& analyzer)
+      : product_(product),
+        tiling_(tiling),
+        left_("left", product.left, {product.rows, tiling.rows, row_tile_.var, row_}, product, tiling, thread_, target,
+              analyzer),
+        right_("right", product.right, {product.columns, tiling.columns, column_tile_.var, column_}, product, tiling,
+               thread_, target, analyzer),
+        stored_(product.columns, right_.run(), analyzer) {}
+
+  Stmt build(Finish finish) const {
+    const Stmt clear = unrolled("own", tiling_.rows.thread * tiling_.columns.thread,
+                                [&](const Expr& own) { return Store{totals_, {own}, constant(product_.total, 0)}; });
+    Stmt body = Allocate{totals_, sequence({clear, sum(), each_total(finish)})};
+    for (const Stream* stream : {&right_, &left_}) {
+      for (const Buffer& buffer : stream->buffers()) body = Allocate{buffer, body};
+    }
+    // A warp is 4 x 8 threads. Each pair shares its columns and every other thread its rows, which shared memory can
+    // serve in the fewest turns.
+    const int64_t beside = std::min<int64_t>(tiling_.columns.threads(), 8);
+    const int64_t pairs = tiling_.rows.threads() / 2;
+    body = Let{row_, floor_mod(floor_div(thread_, 2 * beside), pairs) * 2 + floor_mod(thread_, 2), body};
+    body =
+        Let{column_, floor_div(thread_, 2 * beside * pairs) * beside + floor_mod(floor_div(thread_, 2), beside), body};
+
+    const std::vector<Axis> grid{part_, batch_, row_tile_, column_tile_};
+    const Var block("block", kInt64);
+    const VarMap<Expr> place = point_at(grid, block);
+    for (const Axis& axis : grid) body = Let{axis.var, place.at(axis.var), body};
+    return Launch{
+        {{ThreadAxis::block_x, block, point_count(grid)}, {ThreadAxis::thread_x, thread_, int64(tiling_.threads())}},
+        substitute(body, product_.batch.at(batch_.var))};
+  }
+
+ private:
+  Stmt sum() const {
+    const Expr steps = tiles_of(product_.depth.size, tiling_.depth * tiling_.parts);
+    const auto fetch = [&](const Expr& step) {
+      return sequence({left_.fetch(part_.var * steps + step), right_.fetch(part_.var * steps + step)});
+    };
+    const auto read = [&](const Expr& half, const Expr& k) {
+      return sequence({left_.read(half, k), right_.read(half, k)});
+    };
+    const auto turn_to = [&](const Expr& half) {
+      return sequence(
+          {left_.stash(half), right_.stash(half), Evaluate{call(Intrinsic::cta_sync)}, read(half, int64(0))});
+    };
+    const Var step("step", kInt64);
+    const Stmt all_but_last = unrolled("k", tiling_.depth - 1, [&](const Expr& k) {
+      return sequence({read(floor_mod(step, 2), k + 1), multiply(k)});
+    });
+    const Stmt body = sequence({If{lt(step + 1, steps), fetch(step + 1)}, all_but_last, turn_to(floor_mod(step + 1, 2)),
+                                multiply(int64(tiling_.depth - 1))});
+    return sequence({fetch(int64(0)), turn_to(int64(0)), For{step, steps, body}});
+  }
+
+  Load total(const Expr& i, const Expr& j) const { return {totals_, {i * tiling_.columns.thread + j}}; }
+
+  Stmt multiply(const Expr& k) const {
+    return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
+      return unrolled("j", tiling_.columns.thread, [&](const Expr& j) {
+        return Store{totals_, total(i, j).indices, multiply_add(left_.value(k, i), right_.value(k, j), total(i, j))};
+      });
+    });
+  }
+
+  Stmt each_total(Finish finish) const {
+    const int64_t lanes = stored_.lanes;
+    const int64_t in_run = right_.run() / lanes;
+    return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
+      const Expr row = row_tile_.var * tiling_.rows.block + left_.run_at(floor_div(i, left_.run())) * left_.run() +
+                       floor_mod(i, left_.run());
+      const Expr line = (part_.var * batch_.extent + batch_.var) * product_.rows.size + row;
+      return in_vectors(tiling_.columns.thread, lanes, [&](const Expr& own, const Expr& lane) -> Stmt {
+        const Expr vector = column_tile_.var * (tiling_.columns.block / lanes) +
+                            right_.run_at(floor_div(own, in_run)) * in_run + floor_mod(own, in_run);
+        return If{both(lt(row, product_.rows.size), lt(vector, stored_.count())),
+                  finish(joined(product_.rows.at(row), stored_.at(vector, lane)),
+                         line * product_.columns.size + vector * lanes + lane, total(i, own * lanes + lane))};
+      });
+    });
+  }
+
+  const Contraction& product_;
+  ThreadTiling tiling_;
+  Axis part_{Var("part", kInt64), int64(tiling_.parts)};
+  Axis batch_{Var("batch", kInt64), product_.batch.size};
+  Axis row_tile_{Var("row_tile", kInt64), tiles_of(product_.rows.size, tiling_.rows.block)};
+  Axis column_tile_{Var("column_tile", kInt64), tiles_of(product_.columns.size, tiling_.columns.block)};
+  Var thread_{"thread", kInt64};
+  Var row_{"thread_row", kInt64};
+  Var column_{"thread_column", kInt64};
+  Buffer totals_ = array("totals", product_.total, tiling_.rows.thread* tiling_.columns.thread);
+  Stream left_;
+  Stream right_;
+  Vectors stored_;
+};
+
+/// The kernel that adds the parts of each total, and finishes it.
+Stmt add_parts(const Contraction& product, const Buffer& partial, int64_t parts, const RuleContext& context) {
+  std::vector<Axis> axes;
+  for (const Dimension* each : {&product.batch, &product.rows, &product.columns}) {
+    axes.insert(axes.end(), each->axes.begin(), each->axes.end());
+  }
+  const Expr points = point_count(axes);
+  const Axis thread{Var("thread", kInt64), int64(choose_threads(points, context))};
+  const Axis block{Var("block", kInt64), tiles_of(points, thread.extent)};
+  const Expr position = block.var * thread.extent + thread.var;
+  const Load total{array("total", product.total, 1), {int64(0)}};
+  const Expr zero = constant(product.total, 0);
+  const int64_t rounds = (parts + kPartsInFlight - 1) / kPartsInFlight;
+  const Stmt sum = loop("round", rounds, LoopKind::serial, [&](const Expr& round) {
+    return unrolled("turn", kPartsInFlight, [&](const Expr& turn) {
+      const Expr part = round * kPartsInFlight + turn;
+      const Expr term = if_then_else(lt(part, parts), Load{partial, {part * points + position}}, zero);
+      return Store{total.buffer, total.indices, Expr(total) + term};
+    });
+  });
+  const Stmt finish = product.epilogue.at(point_at(axes, position), {total});
+  return on_gpu(block, thread,
+                If{lt(position, points),
+                   Allocate{total.buffer, sequence({Store{total.buffer, total.indices, zero}, sum, finish})}});
+}
+
+Stmt kernels_for(const Contraction& product, const ThreadTiling& tiling, const RuleContext& context,
+                 Analyzer& analyzer) {
+  const KernelBuilder builder(product, tiling, context.target, analyzer);
+  if (tiling.parts == 1) {
+    return builder.build(
+        [&](const VarMap<Expr>& point, const Expr&, const Expr& total) { return product.epilogue.at(point, {total}); });
+  }
+  const Expr points = product.batch.size * product.rows.size * product.columns.size;
+  const Buffer partial({.name = "partial_totals", .type = product.total, .shape = {points * tiling.parts}});
+  const Stmt first = builder.build(
+      [&](const VarMap<Expr>&, const Expr& position, const Expr& total) { return Store{partial, {position}, total}; });
+  return Allocate{partial, sequence({first, fresh_copy(add_parts(product, partial, tiling.parts, context))})};
+}
+
+}  // namespace
+
+Verdict contraction_by_threads(const Stages& stages, const RuleContext& context, Analyzer& analyzer) {
+  const auto found = as_contraction(stages, analyzer);
+  if (const auto* declined = std::get_if<Declined>(&found)) return *declined;
+  const auto& product = std::get<Contraction>(found);
+  if (product.total.is_bool()) return Declined{"it is not a sum of numbers"};
+  for (const auto& [dimension, name] :
+       {std::pair{&product.rows, "rows"}, {&product.columns, "columns"}, {&product.depth, "terms"}}) {
+    if (as_int(dimension->size).value_or(kShortestSide) < kShortestSide) {
+      return Declined{fmt::format("it has fewer than {} {}, so tiles would reuse little", kShortestSide, name)};
+    }
+  }
+  const std::optional<ThreadTiling> tiling = choose_thread_tiling(product, context);
+  if (!tiling) return Declined{"no tile fits the target's threads and shared memory"};
+
+  Scheduled scheduled{product.epilogue.stages, kernels_for(product, *tiling, context, analyzer)};
+  scheduled.facts = {{"tile", fmt::format("{} x {} x {}", tiling->rows.block, tiling->columns.block, tiling->depth)},
+                     {"each thread", fmt::format("{} x {}", tiling->rows.thread, tiling->columns.thread)}};
+  if (tiling->parts > 1) scheduled.facts.emplace_back("parts of each sum", std::to_string(tiling->parts));
+  return scheduled;
+}
+
+}  // namespace treadle

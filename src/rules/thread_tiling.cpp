@@ -1,0 +1,94 @@
+// Large tiles reuse the most, but waste the most at the edges and may leave processors idle. A rough count of the
+// instructions that the busiest processor issues decides among them.
+
+#include "rules/thread_tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ir/operators.h"
+
+namespace treadle {
+namespace {
+
+constexpr int64_t kSides[] = {128, 64, 32, 16};
+constexpr int64_t kMostThreads = 256;
+constexpr int64_t kMostParts = 256;
+constexpr int64_t kShortestPart = 128;
+/// What a symbolic size is taken to be.
+constexpr int64_t kLikelySize = 2048;
+constexpr int64_t kLikelyBatch = 16;
+
+// In the time of one thread's multiplication
+constexpr double kSharedLoadCost = 1;
+constexpr double kFetchCost = 10;
+constexpr double kStoreCost = 40;
+constexpr double kLaunchCost = 500'000;
+/// With fewer on a processor, latency shows.
+constexpr double kEnoughThreads = 384;
+
+int64_t tiles_in(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
+
+struct Sizes {
+  int64_t batch, rows, columns, depth;
+};
+
+double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const Target& target) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const auto [rows, columns, depth, parts] = tiling;
+  const int64_t tiles = sizes.batch * tiles_in(sizes.rows, rows.block) * tiles_in(sizes.columns, columns.block);
+  const double blocks = real(tiles_in(tiles * parts, target.processors));
+  const double area = real(rows.block * columns.block);
+  const double step = area + kSharedLoadCost * real(tiling.threads() * (rows.thread + columns.thread)) +
+                      kFetchCost * real(rows.block + columns.block);
+  const double block = step * real((tiles_in(sizes.depth, depth * parts) + 1) * depth) + kStoreCost * area;
+  const double latency = std::max(1.0, std::sqrt(kEnoughThreads / (blocks * real(tiling.threads()))));
+  return blocks * block * latency + (parts > 1 ? kLaunchCost + blocks * kStoreCost * area : 0);
+}
+
+bool fits(const ThreadTiling& tiling, DataType total, const Target& target) {
+  const auto [rows, columns, depth, parts] = tiling;
+  const int64_t elements = 2 * depth * (rows.block + columns.block + 2 * kSpareElements);
+  return rows.threads() >= 2 && columns.threads() >= 1 && depth >= 2 &&
+         tiling.threads() <= std::min<int64_t>(target.max_threads_per_block, target.max_block[0]) &&
+         elements * total.bytes() <= target.max_shared_bytes;
+}
+
+}  // namespace
+
+std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, const RuleContext& context) {
+  const auto likely = [](const Dimension& dimension) { return as_int(dimension.size).value_or(kLikelySize); };
+  const Sizes sizes{as_int(product.batch.size).value_or(kLikelyBatch), likely(product.rows), likely(product.columns),
+                    likely(product.depth)};
+  const auto choose = [&](std::string_view name, int64_t heuristic) {
+    return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(context.choose(name, heuristic))));
+  };
+  const bool is_wide = product.total.bytes() > 4;
+  const bool may_split = as_int(product.batch.size * product.rows.size * product.columns.size).has_value();
+  const int64_t most_parts = may_split ? std::clamp<int64_t>(sizes.depth / kShortestPart, 1, kMostParts) : 1;
+
+  std::optional<ThreadTiling> best;
+  for (const int64_t rows : kSides) {
+    for (const int64_t columns : kSides) {
+      ThreadTiling tiling{{rows, std::min<int64_t>(rows / 8, 8)},
+                          {columns, std::min<int64_t>(columns / 8, is_wide ? 4 : 8)},
+                          is_wide || sizes.depth <= 8 ? 8 : 16,
+                          1};
+      if (!fits(tiling, product.total, context.target)) tiling.depth /= 2;
+      if (!fits(tiling, product.total, context.target) || tiling.threads() > kMostThreads) continue;
+      for (; tiling.parts <= most_parts; ++tiling.parts) {
+        if (!best || cost_of(tiling, sizes, context.target) < cost_of(*best, sizes, context.target)) best = tiling;
+      }
+    }
+  }
+  if (!best) return std::nullopt;
+  const ThreadTiling chosen{
+      {choose("block_rows", best->rows.block), choose("thread_rows", best->rows.thread)},
+      {choose("block_columns", best->columns.block), choose("thread_columns", best->columns.thread)},
+      choose("block_depth", best->depth),
+      context.choose("parts", best->parts)};
+  return fits(chosen, product.total, context.target) ? std::optional(chosen) : std::nullopt;
+}
+
+}  // namespace treadle
