@@ -1,5 +1,4 @@
-// The rule for contractions of 8- and 16-bit operands on NVIDIA's tensor cores. With few tiles and a long depth,
-// several blocks each sum a part of it, and a second kernel adds those up in order and runs the epilogue.
+// The rule for contractions of 8- and 16-bit operands on NVIDIA's tensor cores.
 
 #include "rules/tensor_core_product.h"
 
@@ -8,6 +7,7 @@
 #include "ir/operators.h"
 #include "ir/substitute.h"
 #include "ir/tile_calls.h"
+#include "rules/partial_sums.h"
 #include "rules/rules.h"
 
 namespace treadle {
@@ -62,54 +62,15 @@ std::string name_of(const Expr& operand) {
   return name.empty() ? "factor" : name;
 }
 
-Stmt run_epilogue(const Epilogue& epilogue, const Expr& total, const RuleContext& context, Analyzer& analyzer) {
-  Map map = epilogue.map;
-  VarMap<Expr> point;
-  for (Axis& axis : map.axes) {
-    const Var own(axis.var.name(), kInt64);
-    point[std::exchange(axis.var, own)] = own;
-  }
-  map.stores.clear();
-  for (const Stmt& store :
-       statements_of(epilogue.at(point, {cast(epilogue.totals[0].type(), substitute(total, point))}))) {
-    map.stores.push_back(*store.as<Store>());
-  }
-  const FlatMap flat = flatten(map, analyzer);
-  return flat.declare_views(schedule_gpu_map(flat, context, analyzer));
-}
-
-Expr position_in(const Dimension& dimension) {
-  Expr position = int64(0);
-  for (const Axis& axis : dimension.axes) position = position * axis.extent + axis.var;
-  return position;
-}
-
-/// The kernel that `make` gives, or with several parts, that kernel and the one that adds them up.
 Stmt in_parts(TensorCoreProduct product, int64_t parts, const RuleContext& context, Analyzer& analyzer,
               FunctionRef<Stmt(const TensorCoreProduct&)> make) {
-  if (parts == 1) return make(product);
-  Contraction& sums = product.sums;
-  const Buffer partial({.name = sums.epilogue.totals[0].name() + "_parts",
-                        .type = product.accumulator,
-                        .shape = {int64(parts), sums.batch.size, sums.rows.size, sums.columns.size},
-                        .alignment = 16});
-  const auto element = [&](const Expr& part) {
-    return Load{partial, {part, position_in(sums.batch), position_in(sums.rows), position_in(sums.columns)}};
-  };
-  Expr total = element(int64(0));
-  for (int64_t part = 1; part < parts; ++part) total = total + Expr(element(int64(part)));
-  const Stmt last = run_epilogue(sums.epilogue, total, context, analyzer);
-
-  const Axis part{Var("part", kInt64), int64(parts)};
-  analyzer.bind_range(part.var, part.extent);
-  const Var sum("sum", product.accumulator);
-  sums.epilogue = {.totals = {sum},
-                   .map = {.stores = {{partial, element(part.var).indices, sum}}, .sites = {current_site()}}};
-  sums.batch.axes.insert(sums.batch.axes.begin(), part);
-  sums.batch.size = sums.batch.size * parts;
-  product.part = part.var;
-  product.parts = parts;
-  return Allocate{partial, sequence({make(product), last})};
+  return sum_in_parts(product.sums, parts, product.accumulator, context, analyzer,
+                      [&](const Contraction& each, const Expr& part) {
+                        product.sums = each;
+                        product.part = part;
+                        product.parts = parts;
+                        return make(product);
+                      });
 }
 
 Scheduled described(const TensorCoreProduct& product, const Tiling& tiling, std::string instruction, const Stmt& body) {
