@@ -7,8 +7,6 @@
 //       if it is the last: stash those tiles in shared memory; cta_sync()
 //       read the thread's rows and columns of k + 1
 //       totals += rows of k x columns of k
-//
-// Few tiles with long sums are cut into parts. A second kernel adds those in order, so every run gives the same bits.
 
 #include <algorithm>
 #include <numeric>
@@ -16,7 +14,7 @@
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/substitute.h"
-#include "rules/gpu_map.h"
+#include "rules/partial_sums.h"
 #include "rules/rules.h"
 #include "rules/thread_tiling.h"
 
@@ -26,7 +24,6 @@ namespace {
 /// With fewer rows, columns or terms, tiles would be mostly padding.
 constexpr int64_t kShortestSide = 4;
 constexpr int64_t kBankRowBytes = 128;
-constexpr int64_t kPartsInFlight = 8;
 
 Stmt loop(const char* name, int64_t extent, LoopKind kind, FunctionRef<Stmt(const Expr&)> body) {
   const Var var(name, kInt64);
@@ -141,18 +138,18 @@ class Stream {
     });
   }
 
-  Stmt stash(const Expr& half) const {
+  Stmt stash(const Expr& step) const {
     return each_fetched([&](const Fetched& at) {
       const Expr across = at.across * across_.lanes + (is_deep_ ? int64(0) : at.lane);
       const Expr down = at.down * down_.lanes + (is_deep_ ? at.lane : int64(0));
-      return Store{tiles_, {index(half, down, across)}, cast(tiles_->type, Load{held_, {at.own}})};
+      return Store{tiles_, {index(step, down, across)}, cast(tiles_->type, Load{held_, {at.own}})};
     });
   }
 
-  Stmt read(const Expr& half, const Expr& k) const {
+  Stmt read(const Expr& step, const Expr& k) const {
     return in_vectors(share_.side.thread, run_, [&](const Expr& run, const Expr& lane) {
       return Store{values_, value(k, run * run_ + lane).indices,
-                   Load{tiles_, {index(half, k, run_at(run) * run_ + lane)}}};
+                   Load{tiles_, {index(step, k, run_at(run) * run_ + lane)}}};
     });
   }
 
@@ -190,8 +187,8 @@ class Stream {
   int64_t tile_size() const { return depth_ * (share_.side.block + (is_deep_ ? kSpareElements : 0)); }
 
   /// A tile is stored depth first, so a deep fetch is transposed. The skew gives each of its vectors other banks.
-  Expr index(const Expr& half, const Expr& down, const Expr& across) const {
-    return half * tile_size() + down * share_.side.block + floor_div(down, down_.lanes) * skew_ + across;
+  Expr index(const Expr& step, const Expr& down, const Expr& across) const {
+    return floor_mod(step, 2) * tile_size() + down * share_.side.block + floor_div(down, down_.lanes) * skew_ + across;
   }
 
   Expr value_;
@@ -213,9 +210,6 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& total) {
   return total.type().is_float() && total.type().bits >= 32 ? call(Intrinsic::fma, {a, b, total}) : total + a * b;
 }
 
-/// What is done with one total: `point` has its axes, and `position` counts it among those of all the parts.
-using Finish = FunctionRef<Stmt(const VarMap<Expr>& point, const Expr& position, const Expr& total)>;
-
 class KernelBuilder {
  public:
   KernelBuilder(const Contraction& product, const ThreadTiling& tiling, const Target& target, Analyzer& analyzer)
@@ -227,10 +221,11 @@ class KernelBuilder {
                thread_, target, analyzer),
         stored_(product.columns, right_.run(), analyzer) {}
 
-  Stmt build(Finish finish) const {
+  bool early, rolled; int64_t order;
+  Stmt build(const Expr& part) const {
     const Stmt clear = unrolled("own", tiling_.rows.thread * tiling_.columns.thread,
                                 [&](const Expr& own) { return Store{totals_, {own}, constant(product_.total, 0)}; });
-    Stmt body = Allocate{totals_, sequence({clear, sum(), each_total(finish)})};
+    Stmt body = Allocate{totals_, sequence({clear, sum(part), finish()})};
     for (const Stream* stream : {&right_, &left_}) {
       for (const Buffer& buffer : stream->buffers()) body = Allocate{buffer, body};
     }
@@ -242,7 +237,7 @@ class KernelBuilder {
     body =
         Let{column_, floor_div(thread_, 2 * beside * pairs) * beside + floor_mod(floor_div(thread_, 2), beside), body};
 
-    const std::vector<Axis> grid{part_, batch_, row_tile_, column_tile_};
+    const std::vector<Axis> grid{batch_, row_tile_, column_tile_};
     const Var block("block", kInt64);
     const VarMap<Expr> place = point_at(grid, block);
     for (const Axis& axis : grid) body = Let{axis.var, place.at(axis.var), body};
@@ -252,57 +247,61 @@ class KernelBuilder {
   }
 
  private:
-  Stmt sum() const {
+  Stmt sum(const Expr& part) const {
     const Expr steps = tiles_of(product_.depth.size, tiling_.depth * tiling_.parts);
     const auto fetch = [&](const Expr& step) {
-      return sequence({left_.fetch(part_.var * steps + step), right_.fetch(part_.var * steps + step)});
+      return sequence({left_.fetch(part * steps + step), right_.fetch(part * steps + step)});
     };
-    const auto read = [&](const Expr& half, const Expr& k) {
-      return sequence({left_.read(half, k), right_.read(half, k)});
+    const auto read = [&](const Expr& step, const Expr& k) {
+      return sequence({left_.read(step, k), right_.read(step, k)});
     };
-    const auto turn_to = [&](const Expr& half) {
-      return sequence(
-          {left_.stash(half), right_.stash(half), Evaluate{call(Intrinsic::cta_sync)}, read(half, int64(0))});
+    const auto turn_to = [&](const Expr& step) {
+      return sequence({left_.stash(step), right_.stash(step),
+                       early ? Stmt(If{lt(step + 1, steps), fetch(step + 1)}) : Stmt(),
+                       Evaluate{call(Intrinsic::cta_sync)}, read(step, int64(0))});
     };
     const Var step("step", kInt64);
-    const Stmt all_but_last = unrolled("k", tiling_.depth - 1, [&](const Expr& k) {
-      return sequence({read(floor_mod(step, 2), k + 1), multiply(k)});
-    });
-    const Stmt body = sequence({If{lt(step + 1, steps), fetch(step + 1)}, all_but_last, turn_to(floor_mod(step + 1, 2)),
-                                multiply(int64(tiling_.depth - 1))});
+    const auto term = [&](const Expr& k) { return sequence({read(step, k + 1), multiply(k)}); };
+    const Stmt pairs = loop("pair", tiling_.depth / 2 - 1, rolled ? LoopKind::serial : LoopKind::unrolled,
+                            [&](const Expr& pair) { return sequence({term(pair * 2), term(pair * 2 + 1)}); });
+    const Stmt body = sequence({early ? Stmt() : If{lt(step + 1, steps), fetch(step + 1)}, pairs,
+                                term(int64(tiling_.depth - 2)), turn_to(step + 1), multiply(int64(tiling_.depth - 1))});
     return sequence({fetch(int64(0)), turn_to(int64(0)), For{step, steps, body}});
   }
 
   Load total(const Expr& i, const Expr& j) const { return {totals_, {i * tiling_.columns.thread + j}}; }
 
   Stmt multiply(const Expr& k) const {
-    return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
-      return unrolled("j", tiling_.columns.thread, [&](const Expr& j) {
+    const int64_t outer = order & 1 ? tiling_.columns.thread : tiling_.rows.thread;
+    const int64_t inner = tiling_.columns.thread * tiling_.rows.thread / outer;
+    return unrolled("i", outer, [&](const Expr& a) {
+      return unrolled("j", inner, [&](const Expr& turn) {
+        const Expr b = order & 2 ? select(eq(floor_mod(a, 2), 0), turn, int64(inner - 1) - turn) : turn;
+        const Expr i = order & 1 ? b : a, j = order & 1 ? a : b;
         return Store{totals_, total(i, j).indices, multiply_add(left_.value(k, i), right_.value(k, j), total(i, j))};
       });
     });
   }
 
-  Stmt each_total(Finish finish) const {
+  Stmt finish() const {
     const int64_t lanes = stored_.lanes;
     const int64_t in_run = right_.run() / lanes;
     return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
       const Expr row = row_tile_.var * tiling_.rows.block + left_.run_at(floor_div(i, left_.run())) * left_.run() +
                        floor_mod(i, left_.run());
-      const Expr line = (part_.var * batch_.extent + batch_.var) * product_.rows.size + row;
+
       return in_vectors(tiling_.columns.thread, lanes, [&](const Expr& own, const Expr& lane) -> Stmt {
         const Expr vector = column_tile_.var * (tiling_.columns.block / lanes) +
                             right_.run_at(floor_div(own, in_run)) * in_run + floor_mod(own, in_run);
         return If{both(lt(row, product_.rows.size), lt(vector, stored_.count())),
-                  finish(joined(product_.rows.at(row), stored_.at(vector, lane)),
-                         line * product_.columns.size + vector * lanes + lane, total(i, own * lanes + lane))};
+                  product_.epilogue.at(joined(product_.rows.at(row), stored_.at(vector, lane)),
+                                       {total(i, own * lanes + lane)})};
       });
     });
   }
 
   const Contraction& product_;
   ThreadTiling tiling_;
-  Axis part_{Var("part", kInt64), int64(tiling_.parts)};
   Axis batch_{Var("batch", kInt64), product_.batch.size};
   Axis row_tile_{Var("row_tile", kInt64), tiles_of(product_.rows.size, tiling_.rows.block)};
   Axis column_tile_{Var("column_tile", kInt64), tiles_of(product_.columns.size, tiling_.columns.block)};
@@ -314,46 +313,6 @@ class KernelBuilder {
   Stream right_;
   Vectors stored_;
 };
-
-/// The kernel that adds the parts of each total, and finishes it.
-Stmt add_parts(const Contraction& product, const Buffer& partial, int64_t parts, const RuleContext& context) {
-  std::vector<Axis> axes;
-  for (const Dimension* each : {&product.batch, &product.rows, &product.columns}) {
-    axes.insert(axes.end(), each->axes.begin(), each->axes.end());
-  }
-  const Expr points = point_count(axes);
-  const Axis thread{Var("thread", kInt64), int64(choose_threads(points, context))};
-  const Axis block{Var("block", kInt64), tiles_of(points, thread.extent)};
-  const Expr position = block.var * thread.extent + thread.var;
-  const Load total{array("total", product.total, 1), {int64(0)}};
-  const Expr zero = constant(product.total, 0);
-  const int64_t rounds = (parts + kPartsInFlight - 1) / kPartsInFlight;
-  const Stmt sum = loop("round", rounds, LoopKind::serial, [&](const Expr& round) {
-    return unrolled("turn", kPartsInFlight, [&](const Expr& turn) {
-      const Expr part = round * kPartsInFlight + turn;
-      const Expr term = if_then_else(lt(part, parts), Load{partial, {part * points + position}}, zero);
-      return Store{total.buffer, total.indices, Expr(total) + term};
-    });
-  });
-  const Stmt finish = product.epilogue.at(point_at(axes, position), {total});
-  return on_gpu(block, thread,
-                If{lt(position, points),
-                   Allocate{total.buffer, sequence({Store{total.buffer, total.indices, zero}, sum, finish})}});
-}
-
-Stmt kernels_for(const Contraction& product, const ThreadTiling& tiling, const RuleContext& context,
-                 Analyzer& analyzer) {
-  const KernelBuilder builder(product, tiling, context.target, analyzer);
-  if (tiling.parts == 1) {
-    return builder.build(
-        [&](const VarMap<Expr>& point, const Expr&, const Expr& total) { return product.epilogue.at(point, {total}); });
-  }
-  const Expr points = product.batch.size * product.rows.size * product.columns.size;
-  const Buffer partial({.name = "partial_totals", .type = product.total, .shape = {points * tiling.parts}});
-  const Stmt first = builder.build(
-      [&](const VarMap<Expr>&, const Expr& position, const Expr& total) { return Store{partial, {position}, total}; });
-  return Allocate{partial, sequence({first, fresh_copy(add_parts(product, partial, tiling.parts, context))})};
-}
 
 }  // namespace
 
@@ -368,13 +327,21 @@ Verdict contraction_by_threads(const Stages& stages, const RuleContext& context,
       return Declined{fmt::format("it has fewer than {} {}, so tiles would reuse little", kShortestSide, name)};
     }
   }
+  if (product.epilogue.map.stores.empty()) return Declined{"nothing needs its result"};
   const std::optional<ThreadTiling> tiling = choose_thread_tiling(product, context);
   if (!tiling) return Declined{"no tile fits the target's threads and shared memory"};
 
-  Scheduled scheduled{product.epilogue.stages, kernels_for(product, *tiling, context, analyzer)};
+  const Stmt body = sum_in_parts(product, tiling->parts, product.total, context, analyzer,
+                                 [&](const Contraction& each, const Expr& part) {
+                                   KernelBuilder builder(each, *tiling, context.target, analyzer);
+                                   builder.early = context.choose("early", 1) == 1;
+                                   builder.rolled = context.choose("rolled", 2) == 1;
+                                   builder.order = context.choose("order", 4); return builder.build(part);
+                                 });
+  Scheduled scheduled{product.epilogue.stages, body};
   scheduled.facts = {{"tile", fmt::format("{} x {} x {}", tiling->rows.block, tiling->columns.block, tiling->depth)},
                      {"each thread", fmt::format("{} x {}", tiling->rows.thread, tiling->columns.thread)}};
-  if (tiling->parts > 1) scheduled.facts.emplace_back("parts of each sum", std::to_string(tiling->parts));
+  if (tiling->parts > 1) scheduled.facts.emplace_back("parts of the depth", std::to_string(tiling->parts));
   return scheduled;
 }
 

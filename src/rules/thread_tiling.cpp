@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kSides[] = {128, 64, 32, 16};
 constexpr int64_t kMostThreads = 256;
 constexpr int64_t kMostParts = 256;
+constexpr int64_t kMostBlocksInParts = 8;
 constexpr int64_t kShortestPart = 128;
 /// What a symbolic size is taken to be.
 constexpr int64_t kLikelySize = 2048;
@@ -34,11 +35,15 @@ struct Sizes {
   int64_t batch, rows, columns, depth;
 };
 
+int64_t tile_count(const ThreadTiling& tiling, const Sizes& sizes) {
+  return sizes.batch * tiles_in(sizes.rows, tiling.rows.block) * tiles_in(sizes.columns, tiling.columns.block);
+}
+
 double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const Target& target) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto [rows, columns, depth, parts] = tiling;
-  const int64_t tiles = sizes.batch * tiles_in(sizes.rows, rows.block) * tiles_in(sizes.columns, columns.block);
-  const double blocks = real(tiles_in(tiles * parts, target.processors));
+
+  const double blocks = real(tiles_in(tile_count(tiling, sizes) * parts, target.processors));
   const double area = real(rows.block * columns.block);
   const double step = area + kSharedLoadCost * real(tiling.threads() * (rows.thread + columns.thread)) +
                       kFetchCost * real(rows.block + columns.block);
@@ -77,7 +82,9 @@ std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, con
                           1};
       if (!fits(tiling, product.total, context.target)) tiling.depth /= 2;
       if (!fits(tiling, product.total, context.target) || tiling.threads() > kMostThreads) continue;
-      for (; tiling.parts <= most_parts; ++tiling.parts) {
+      for (; tiling.parts <= most_parts && (tiling.parts == 1 || tile_count(tiling, sizes) * tiling.parts <=
+                                                                     kMostBlocksInParts * context.target.processors);
+           ++tiling.parts) {
         if (!best || cost_of(tiling, sizes, context.target) < cost_of(*best, sizes, context.target)) best = tiling;
       }
     }

@@ -106,7 +106,7 @@ def test_a_batch_has_its_prologue_and_epilogue_fused(tiled, parts):
 
 def test_a_small_result_of_long_sums_is_cut_into_parts(run, gpu):
     a, b, c = whole_numbers(2001, 9), whole_numbers(2001, 14), whole_numbers(9, 14)
-    assert "partial_totals" in run(te.create_prim_func(product(9, 14, 2001, "tn")), gpu, a, b, c).source
+    assert "C_parts" in run(te.create_prim_func(product(9, 14, 2001, "tn")), gpu, a, b, c).source
     np.testing.assert_array_equal(c, a.T @ b)
 
 
