@@ -8,6 +8,7 @@
 #include "ir/queries.h"
 #include "ir/substitute.h"
 #include "ir/untangle_selects.h"
+#include "rules/flat_buffers.h"
 #include "rules/sink.h"
 #include "support/stack.h"
 
@@ -88,41 +89,6 @@ bool points_are_independent(const Stmt& nest, const Map& map, Analyzer& analyzer
   });
   return independent;
 }
-
-class BufferFlattener : public Rewriter {
- public:
-  std::vector<Buffer> views;
-  bool has_strides = false;
-
-  Expr index_of(const Buffer& buffer, const std::vector<Expr>& indices) {
-    std::vector<Expr> strides = strides_of(buffer);
-    for (Expr& stride : strides) {
-      Analyzer layout(Arithmetic::indices);  // so that `n + 1` is worked out in 64 bits
-      for (const Var& size : variables_in(stride)) layout.bind_size(size);
-      if (buffer->strides.empty()) stride = layout.simplify(stride);
-    }
-    Expr index = int64(0);
-    for (size_t axis = 0; axis < indices.size(); ++axis) index = index + (*this)(indices[axis]) * strides[axis];
-    return index;
-  }
-
-  Buffer view_of(const Buffer& buffer) {
-    if (replacement(buffer) != buffer) return replacement(buffer);
-    BufferInfo info = *buffer;
-    info.shape = {span_of(buffer)};
-    has_strides |= !info.strides.empty();
-    info.strides.clear();
-    replace(buffer, views.emplace_back(std::move(info)));
-    return views.back();
-  }
-
- private:
-  Expr rewrite(const Expr& expr) override {
-    const auto* load = expr.as<Load>();
-    if (!load) return rewrite_children(expr);
-    return Load{view_of(load->buffer), {index_of(load->buffer, load->indices)}, (*this)(load->mask)};
-  }
-};
 
 /// Writes `outer * inner.extent + inner` as `inner`, and notes any other use of the two.
 class AxisMerger : public Rewriter {

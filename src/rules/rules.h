@@ -10,5 +10,6 @@ Rule contraction_by_threads;
 Rule map_on_cpu;
 Rule map_on_gpu;
 Rule product_on_tensor_cores;
+Rule reduce_on_gpu;
 
 }  // namespace treadle

@@ -23,6 +23,7 @@ constexpr NamedRule kCpuRules[] = {
 constexpr NamedRule kGpuRules[] = {
     {"product on tensor cores", product_on_tensor_cores},
     {"contraction by threads", contraction_by_threads},
+    {"reduction", reduce_on_gpu},
     {"map", map_on_gpu},
 };
 
