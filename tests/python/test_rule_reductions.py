@@ -1,0 +1,246 @@
+"""The automatic GPU schedule of reductions, alone and in chains."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import treadle as td
+from treadle import _core, te
+from treadle._bench import programs, references
+from treadle.script import tirx as T
+
+rng = np.random.default_rng(0)
+
+HOPPER = "cuda -arch=sm_90a"
+
+
+def normal(shape, dtype="float32"):
+    return rng.standard_normal(shape).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def whole(shape, dtype="int32"):
+    return rng.integers(-99, 100, shape).astype(dtype)
+
+
+def compiled(program, target, **choices):
+    function = program if isinstance(program, td.PrimFunc) else te.create_prim_func(program)
+    return _core.compile(td.IRModule.from_expr(function), target, verify=True, choices=choices)
+
+
+def kernels(executable):
+    return executable.source.count("__global__")
+
+
+@pytest.fixture
+def check(call):
+    def check(executable, target, inputs, *expected, tolerance=0):
+        outputs = [np.full_like(each, 77, order="C") for each in expected]
+        call(executable, target, *inputs, *outputs)
+        for out, right in zip(outputs, expected, strict=True):
+            np.testing.assert_allclose(out.astype("float64"), right.astype("float64"), tolerance, tolerance / 100)
+
+    return check
+
+
+def reduced(X, axes, reducer=te.sum, term=lambda x: x):
+    steps = {axis: te.reduce_axis((0, X.shape[axis]), f"k{axis}") for axis in axes}
+    kept = [axis for axis in range(len(X.shape)) if axis not in axes]
+
+    def element(*index):
+        point = dict(zip(kept, index, strict=True)) | steps
+        return reducer(term(X[tuple(point[axis] for axis in sorted(point))]), axis=list(steps.values()))
+
+    return te.compute([X.shape[axis] for axis in kept], element, "total")
+
+
+def softmax(x, axis=1):
+    powers = np.exp(x.astype("float64") - x.astype("float64").max(axis, keepdims=True))
+    return (powers / powers.sum(axis, keepdims=True)).astype(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype", "choices"),
+    [
+        ((37, 3), (1,), "int32", {}),
+        ((37, 49), (1,), "int16", {}),
+        ((3, 1531), (1,), "int8", {}),
+        ((2, 2100), (1,), "int64", {"threads": 64, "parts": 4}),
+        ((5003,), (0,), "int32", {"threads": 32, "parts": 3, "kernels": 2}),
+        ((301, 44), (0,), "int32", {}),
+        ((700, 15), (0,), "int16", {"parts": 5, "kernels": 2}),
+        ((5, 3, 72), (0, 2), "int32", {}),
+        ((3, 6, 40), (1,), "int8", {}),
+        ((4, 1), (1,), "int32", {}),
+        ((4, 0), (1,), "int32", {}),
+    ],
+)
+def test_sums_over_any_axes(check, gpu, shape, axes, dtype, choices):
+    X, x = te.placeholder(shape, dtype, "X"), whole(shape, dtype)
+    check(compiled([X, reduced(X, axes)], gpu, **choices), gpu, [x], np.asarray(x.sum(axes, dtype)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_compile_serves_every_size(check, gpu, axis):
+    X = te.placeholder((te.var("m"), te.var("n")), "int32", "X")
+    executable = compiled([X, reduced(X, (axis,))], gpu, threads=64, steps=2)
+    for shape in [(5, 12), (0, 8), (8, 0), (3, 600), (600, 4), (2, 1), (7, 131), (1, 9001)]:
+        x = whole(shape)
+        check(executable, gpu, [x], x.sum(axis, "int32"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "choices"),
+    [
+        ((21, 7), "float32", {}),
+        ((3, 1000), "bfloat16", {}),
+        ((3, 333), "float16", {}),
+        ((2, 1100), "float32", {"threads": 32, "held_points": 8}),
+        ((2, 1100), "float32", {"threads": 32, "held_points": 1, "parts": 1}),
+        ((2, 1101), "float32", {"threads": 32, "held_points": 1, "parts": 3, "kernels": 2}),
+    ],
+)
+def test_softmax_in_registers_or_from_memory(check, gpu, shape, dtype, choices):
+    x = normal(shape, dtype)
+    executable = compiled(programs.softmax(te, dtype, *shape), gpu, **choices)
+    check(executable, gpu, [x], softmax(x), tolerance=1e-5 if dtype == "float32" else 1e-2)
+
+
+def test_softmax_of_any_length(check, gpu):
+    executable = compiled(programs.softmax(te, "float32", te.var("m"), te.var("n")), gpu, held_points=4)
+    for shape in [(19, 8), (3, 100), (2, 700), (1, 4100)]:
+        x = normal(shape)
+        check(executable, gpu, [x], softmax(x), tolerance=1e-5)
+
+
+def test_a_long_row_stays_in_a_cluster_and_is_read_once():
+    source = compiled(programs.softmax(te, "bfloat16", 64, 65536), HOPPER).source
+    assert source.count("__global__") == 1
+    assert "__cluster_dims__" in source
+    assert source.count("&X[") * 8 == source.count("expf(")
+
+
+def test_softmax_down_columns(check, gpu):
+    X, x = te.placeholder((70, 20), "float32", "X"), normal((70, 20))
+    peak = reduced(X, (0,), te.max)
+    power = te.compute(X.shape, lambda i, j: te.exp(X[i, j] - peak[j]), "power")
+    total = reduced(power, (0,))
+    out = te.compute(X.shape, lambda i, j: power[i, j] / total[j], "out")
+    check(compiled([X, out], gpu), gpu, [x], softmax(x, 0), tolerance=1e-5)
+
+
+def test_softmax_in_place(call, gpu):
+    x = normal((5, 200))
+    expected = softmax(x)
+    call(compiled(programs.softmax(te, "float32", 5, 200), gpu), gpu, x, x)
+    np.testing.assert_allclose(x, expected, 1e-5)
+
+
+def test_layer_norm(check, gpu):
+    inputs = [normal((9, 250)), normal(250), normal(250)]
+    executable = compiled(programs.layer_norm(te, "float32", 9, 250), gpu)
+    check(executable, gpu, inputs, references.layer_norm(np, *inputs), tolerance=1e-4)
+
+
+def test_a_norm_with_several_outputs_is_one_kernel(check):
+    X, R = (te.placeholder((6, 136), "float32", name) for name in "XR")
+    H = te.compute(X.shape, lambda i, j: X[i, j] + R[i, j], "H")
+    squares = reduced(H, (1,), term=lambda h: h * h)
+    scale = te.compute((6,), lambda i: te.rsqrt(squares[i] / 136), "scale")
+    out = te.compute(X.shape, lambda i, j: H[i, j] * scale[i], "out")
+    x, r = normal((6, 136)), normal((6, 136))
+    expected = ((x + r) ** 2).mean(1) ** -0.5
+    executable = compiled([X, R, H, scale, out], "cuda")
+    check(executable, "cuda", [x, r], x + r, expected, (x + r) * expected[:, None], tolerance=1e-5)
+    assert kernels(executable) == 1
+
+
+def test_cross_entropy_under_a_causal_mask(check, gpu):
+    X, labels = te.placeholder((40, 40), "float32", "X"), te.placeholder((40,), "int32", "labels")
+    scores = te.compute(X.shape, lambda i, j: te.if_then_else(j <= i, X[i, j], -np.inf), "scores")
+    peak = reduced(scores, (1,), te.max)
+    total = reduced(te.compute(X.shape, lambda i, j: te.exp(scores[i, j] - peak[i]), "power"), (1,))
+    loss = te.compute((40,), lambda i: te.log(total[i]) + peak[i] - X[i, labels[i]], "loss")
+    x, y = normal((40, 40)), rng.integers(0, np.arange(1, 41), dtype="int32")
+    expected = -np.log(softmax(np.where(np.tri(40), x, -np.inf))[np.arange(40), y])
+    check(compiled([X, labels, loss], gpu), gpu, [x, y], expected, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("choices", [{}, {"threads": 32, "parts": 3, "kernels": 2}])
+def test_a_reducer_of_tuples_needs_no_identity(check, gpu, choices):
+    def first_largest(a, b):
+        keeps = te.any(a[1] > b[1], te.all(a[1] == b[1], a[0] < b[0]))
+        return te.if_then_else(keeps, a[0], b[0]), te.if_then_else(keeps, a[1], b[1])
+
+    reducer = te.comm_reducer(first_largest, lambda index, value: (te.const(-1, index), te.const(-50, value)))
+    X, k = te.placeholder((3, 777), "int32", "X"), te.reduce_axis((0, 777), "k")
+    at, most = te.compute((3,), lambda i: reducer((k, X[i, k]), axis=k), "best")
+    x = whole((3, 777)) - np.array([[0], [120], [200]], "int32")
+    first = np.where(x.max(1) > -50, x.argmax(1), -1).astype("int32")
+    check(compiled([X, at, most], gpu, **choices), gpu, [x], first, x.max(1, initial=-50))
+
+
+def test_a_start_counts_once_and_a_condition_drops_terms(call, gpu):
+    @T.prim_func
+    def add_rows(X: T.Buffer((5, 300), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5, 300), "int32")):
+        for i, k in T.grid(5, 300):
+            with T.sblock("Y"):
+                vi, vk = T.axis.remap("SR", [i, k])
+                if vk < 290:
+                    Y[vi] = Y[vi] + X[vi, vk + 10]
+        for i, j in T.grid(5, 300):
+            with T.sblock("Z"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                Z[vi, vj] = X[vi, vj] - Y[vi]
+
+    x, y, z = whole((5, 300)), whole(5), whole((5, 300))
+    expected = y + x[:, 10:].sum(1)
+    call(compiled(add_rows, gpu), gpu, x, y, z)
+    np.testing.assert_array_equal(y, expected)
+    np.testing.assert_array_equal(z, x - expected[:, None])
+
+
+@pytest.mark.parametrize("reads", ["another row", "a transpose", "a broadcast"])
+def test_a_consumer_that_does_not_line_up_runs_afterwards(check, gpu, reads):
+    X, x = te.placeholder((33, 33), "int32", "X"), whole((33, 33))
+    total, sums = reduced(X, (1,)), x.sum(1, "int32")
+    shape, element, expected = {
+        "another row": ((33,), lambda i: total[i] - total[32 - i], sums - sums[::-1]),
+        "a transpose": ((33, 33), lambda i, j: total[i] * total[j] + X[i, j], np.outer(sums, sums) + x),
+        "a broadcast": ((33, 4), lambda i, j: total[i] + j, sums[:, None] + np.arange(4, dtype="int32")),
+    }[reads]
+    check(compiled([X, te.compute(shape, element, "out")], gpu), gpu, [x], expected)
+
+
+@pytest.mark.parametrize(("rows", "bits", "along"), [(1, 32, "k"), (3, 32, "n"), (3, 4, "k"), (2, 3, "k"), (1, 4, "n")])
+def test_few_rows_times_packed_weights(check, gpu, rows, bits, along):
+    n, k, per_word = 28, 680, 32 // bits
+    codes, x, scales = rng.integers(0, 8, (n, k)), whole((rows, k)), whole((n, k // 40))
+    words = (codes.reshape(n, -1, per_word) << bits * np.arange(per_word)).sum(2).astype("uint32")
+    words = words if along == "k" else words.T.copy()
+    X, W, S = (te.placeholder(a.shape, str(a.dtype), name) for a, name in zip((x, words, scales), "XWS", strict=True))
+    r = te.reduce_axis((0, k), "r")
+
+    def weight(j):
+        word = W[j, r // per_word] if along == "k" else W[r // per_word, j]
+        return ((word >> (r % per_word * bits).astype("uint32")) & 7).astype("int32") * S[j, r // 40]
+
+    out = te.compute((rows, n), lambda i, j: te.sum(X[i, r] * weight(j), axis=r), "out")
+    expected = (x @ (codes * scales.repeat(40, 1)).T).astype("int32")
+    check(compiled([X, W, S, out], gpu, repeated_rows=3, steps=1), gpu, [x, words, scales], expected)
+
+
+def test_a_division_by_a_total_is_correctly_rounded(call):
+    X, D = te.placeholder((64, 128), "float32", "X"), te.placeholder((64, 128), "float32", "D")
+    divisor = reduced(D, (1,), te.max)
+    out = te.compute(X.shape, lambda i, j: X[i, j] / divisor[i], "out")
+    x, d = normal((64, 128)), np.abs(normal((64, 1)))
+    x[8:40] = np.ldexp(x[8:40], rng.integers(-150, 125, (32, 32)).repeat(4, 1))
+    x[:, 5], x[:, 9], x[:, 13], x[:, 17] = 0.0, -0.0, np.inf, np.nan
+    d[24:56] = np.ldexp(d[24:56], rng.integers(-45, 45, (32, 1)))
+    d[56:, 0] = [0, -3, np.inf, np.nan, 1e-40, 1e38, np.nextafter(np.float32(2), 0), 1]
+    result = np.zeros_like(x)
+    call(compiled([X, D, out], "cuda"), "cuda", x, d.repeat(128, 1), result)
+    with np.errstate(all="ignore"):
+        expected = x / d
+    np.testing.assert_array_equal(result, expected)
+    np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
