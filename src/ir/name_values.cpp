@@ -19,10 +19,10 @@ int tree_size(const Expr& expr) {
   return size;
 }
 
-/// A ramp is only a way to spell an access, and a narrow vector exists only on its way to or from memory.
+/// A ramp is only a way to spell an access, and a narrow vector that is not computed is on its way to or from memory.
 bool can_be_named(const Expr& expr) {
   const DataType type = expr.type();
-  return type.is_number() && !expr.as<Ramp>() && (type.is_scalar() || type.bits >= 32);
+  return type.is_number() && !expr.as<Ramp>() && (type.is_scalar() || type.bits >= 32 || expr.as<Binary>());
 }
 
 class ValueNamer : public Hoister {

@@ -59,6 +59,11 @@ bool has_intrinsic(const Target& target, Intrinsic intrinsic) {
   return is_only_hoppers(intrinsic) ? target.arch == kHopper : target.compute_capability() >= row.least_capability;
 }
 
+bool computes_in_pairs(const Target& target, DataType vector) {
+  if (target.kind != TargetKind::cuda || !vector.is_float() || vector.bits != 16 || vector.lanes % 2 != 0) return false;
+  return vector.kind == TypeKind::ieee_float || target.compute_capability() >= 80;
+}
+
 void require_intrinsic(const Target& target, Intrinsic intrinsic) {
   if (has_intrinsic(target, intrinsic)) return;
   if (target.kind != TargetKind::cuda) throw ProgramError("target `{}` has no `{}`", target.kind, intrinsic);

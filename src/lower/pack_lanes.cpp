@@ -6,7 +6,7 @@
 //
 // Each access is cut into the widest pieces whose lanes are adjacent, aligned and under one mask. Narrow lanes travel
 // in 32-bit words (lane_bits.h). Afterwards nothing has a mask, and a vector is only loaded, named, chosen whole,
-// reinterpreted, joined from scalars, taken apart or stored.
+// reinterpreted, joined from scalars, taken apart or stored; but the target may compute on a pair of 16-bit floats.
 // An asynchronous copy is cut where either of its ends needs it, and its pieces stay copies.
 // Needs: flat buffers. Keeps: everything is read before any lane is written, and lanes are written in order.
 
@@ -87,7 +87,7 @@ class LanePacker : public Hoister {
  public:
   LanePacker(const Function& function, const Target& target)
       : analyzer_(function, Arithmetic::values),
-        widest_(target.vector_bytes),
+        target_(target),
         has_async_copies_(has_intrinsic(target, Intrinsic::cp_async)) {
     for (const Parameter& parameter : function.parameters) {
       if (parameter.buffer) alignments_[parameter.var] = parameter.buffer->alignment;
@@ -194,6 +194,10 @@ class LanePacker : public Hoister {
     }
     std::vector<Lanes> operands;
     for_each_operand(expr, [&](const Expr& operand) { operands.push_back(lanes_of(operand)); });
+    if (const auto* node = expr.as<Binary>();
+        node && node->op <= BinaryOp::mul && computes_in_pairs(target_, expr.type())) {
+      return in_pairs(node->op, operands[0], operands[1]);
+    }
     return each_lane(expr.type().lanes, [&](int lane) {
       Lanes scalars;
       for (const Lanes& operand : operands) scalars.push_back(operand[lane]);
@@ -201,6 +205,16 @@ class LanePacker : public Hoister {
       if (const auto* node = expr.as<Call>()) return call(node->intrinsic, scalars);
       return expr.as<Not>() ? negation(scalars[0]) : cast(expr.type().element(), scalars[0]);
     });
+  }
+
+  static Lanes in_pairs(BinaryOp op, const Lanes& a, const Lanes& b) {
+    const DataType pair = a.front().type().with_lanes(2);
+    const Lanes left = regroup_bits(a, kUInt32);
+    const Lanes right = regroup_bits(b, kUInt32);
+    const Lanes words = each_lane(static_cast<int>(left.size()), [&](int word) {
+      return to_registers(Binary{op, from_registers(left[word], pair), from_registers(right[word], pair)});
+    });
+    return regroup_bits(words, pair.element());
   }
 
   Lanes split(const Select& choice) {
@@ -257,7 +271,7 @@ class LanePacker : public Hoister {
 
   /// The most elements, a power of two, that an access from `first` on is aligned for.
   int64_t aligned_count(const Buffer& buffer, const Element& first) {
-    const int64_t most = std::max(std::min(alignments_[buffer->data], widest_) / buffer->type.bytes(), 1);
+    const int64_t most = std::max(std::min(alignments_[buffer->data], target_.vector_bytes) / buffer->type.bytes(), 1);
     if (most == 1) return 1;
     const Expr position = buffer->offset ? first.index() + buffer->offset : first.index();
     return std::gcd(most, analyzer_.known_factor(position));
@@ -356,7 +370,7 @@ class LanePacker : public Hoister {
   }
 
   Analyzer analyzer_;
-  int widest_;
+  const Target& target_;
   bool has_async_copies_;
   VarMap<int> alignments_;  ///< of each storage, in bytes
   VarMap<Lanes> variables_;

@@ -11,6 +11,7 @@
 #include "ir/bits.h"
 #include "ir/intrinsic.h"
 #include "ir/traverse.h"
+#include "lower/capabilities.h"
 #include "lower/passes.h"
 
 namespace treadle {
@@ -89,7 +90,8 @@ Function widen_narrow_floats(const Function& function, const Target& target) {
       },
       [&](const Binary& node) -> std::optional<Expr> {
         const DataType type = node.a.type();
-        if (!is_narrow(type) || (node.op <= BinaryOp::mul && has_instructions_for(type, target))) return std::nullopt;
+        const bool is_native = has_instructions_for(type, target) || computes_in_pairs(target, type);
+        if (!is_narrow(type) || (node.op <= BinaryOp::mul && is_native)) return std::nullopt;
         const Expr wide = binary(node.op, widen(node.a), widen(node.b));
         return is_comparison(node.op) ? wide : cast(type, wide);
       },

@@ -7,6 +7,7 @@
 namespace treadle {
 
 Rule contraction_by_threads;
+Rule few_rows;
 Rule map_on_cpu;
 Rule map_on_gpu;
 Rule product_on_tensor_cores;

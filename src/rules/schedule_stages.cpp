@@ -21,6 +21,7 @@ constexpr NamedRule kCpuRules[] = {
 };
 
 constexpr NamedRule kGpuRules[] = {
+    {"few_rows", few_rows},
     {"product on tensor cores", product_on_tensor_cores},
     {"contraction by threads", contraction_by_threads},
     {"reduction", reduce_on_gpu},

@@ -124,6 +124,23 @@ LaneFunction float_operation(BinaryOp op) {
   }
 }
 
+/// On the two 16-bit floats in a word.
+template <class Format>
+LaneFunction pair_operation(BinaryOp op) {
+  const auto on_halves = []<class Operation>(Operation) {
+    return lanewise<IntegerFormat<uint32_t>>([](uint32_t a, uint32_t b) {
+      const auto half = [&](int shift) {
+        return Format::write(Operation()(Format::read(a >> shift), Format::read(b >> shift))) << shift;
+      };
+      return static_cast<uint32_t>(half(0) | half(16));
+    });
+  };
+  ensure(op <= BinaryOp::mul, "pairs are only added, subtracted and multiplied");
+  return op == BinaryOp::add   ? on_halves(std::plus())
+         : op == BinaryOp::sub ? on_halves(std::minus())
+                               : on_halves(std::multiplies());
+}
+
 template <class Format>
 LaneFunction integer_operation(BinaryOp op) {
   using T = Format::Number;
@@ -245,6 +262,7 @@ LaneFunction conversion() {
 }  // namespace
 
 LaneFunction binary_function(BinaryOp op, DataType type) {
+  if (type.is_vector()) return type.element() == kFloat16 ? pair_operation<Float16>(op) : pair_operation<BFloat16>(op);
   if (type.is_bool()) type = uint_type(8);
   if (is_comparison(op)) return with_format(type, [op]<class Format>(Format) { return comparison<Format>(op); });
   if (type.is_float())

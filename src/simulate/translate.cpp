@@ -147,7 +147,7 @@ class Translator final : Builder {
     if (node.op == BinaryOp::logical_and) return choose(node.a, node.b, boolean(false));
     if (node.op == BinaryOp::logical_or) return choose(node.a, boolean(true), node.b);
     const DataType type = node.a.type();
-    ensure(type.is_scalar(), "arithmetic on vectors has been split into lanes");
+    ensure(type.is_scalar() || type.bytes() == 4, "arithmetic on vectors has been split into lanes or pairs");
     if (type.is_handle()) throw refusal("a comparison of addresses");
     const Value operands{scalar(node.a), scalar(node.b)};
     const uint8_t moved = node.op == BinaryOp::bit_and || node.op == BinaryOp::bit_or ? 2 : is_shift(node.op) ? 1 : 0;

@@ -5,6 +5,7 @@
 #include "codegen/c/code.h"
 #include "codegen/c/names.h"
 #include "ir/function.h"
+#include "support/function_ref.h"
 
 namespace treadle::c {
 
@@ -59,6 +60,10 @@ class Dialect {
   virtual std::optional<Code> convert(DataType to, DataType from, const Code& value);
   virtual Code reinterpret(DataType to, DataType from, const Code& value) = 0;
   virtual std::optional<Code> operate(BinaryOp op, DataType type, const Code& a, const Code& b);
+  /// An instruction for what would be several operators, or nothing. `code` writes its operands.
+  virtual std::optional<Code> in_one_step(const Binary& /*node*/, FunctionRef<Code(const Expr&)> /*code*/) {
+    return {};
+  }
   /// By default: math by C's names, copies through pointers, nothing for hints, and an error for the rest.
   virtual Code intrinsic(const Call& call, const std::vector<Code>& operands);
   /// Whether the emitter is to define this lanewise function of `type` itself, from those that are not lacking.

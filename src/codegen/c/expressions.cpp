@@ -102,6 +102,7 @@ Code ExpressionWriter::write(const Reinterpret& node) {
 Code ExpressionWriter::write(const Binary& node) {
   using enum BinaryOp;
   const DataType type = node.a.type();
+  if (auto whole = dialect_.in_one_step(node, [&](const Expr& part) { return (*this)(part); })) return *whole;
   ensure(type.is_scalar(), "arithmetic on vectors has been split into lanes");
   Code a = (*this)(node.a);
   // A shift's count needs no suffix, since its type has no say in the result.

@@ -136,6 +136,17 @@ class CudaDialect final : public c::Dialect {
     return call_to(type.is_float() ? helpers_.extreme(op, type) : to_string(op), {a, b});
   }
 
+  std::optional<Code> in_one_step(const Binary& node, FunctionRef<Code(const Expr&)> code) override {
+    const DataType type = node.a.type();
+    if (type.is_vector()) return call_to(helpers_.pair_operator(node.op, type.element()), {code(node.a), code(node.b)});
+    const auto* masked = node.a.as<Binary>();
+    if (type != kUInt32 || node.op != BinaryOp::bit_xor || !as_int(node.b) || !masked ||
+        masked->op != BinaryOp::bit_and || !as_int(masked->b)) {
+      return std::nullopt;
+    }
+    return call_to(helpers_.mask_and_flip(), {code(masked->a), code(masked->b), code(node.b)});
+  }
+
   Code intrinsic(const Call& call, const std::vector<Code>& operands) override {
     switch (call.intrinsic) {
       case Intrinsic::assume: return call_to("__builtin_assume", operands);

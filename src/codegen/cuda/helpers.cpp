@@ -12,6 +12,11 @@ std::string asm_operand(std::string_view access, DataType type, std::string_view
   return fmt::format(R"("{}{}"({}))", access, type.is_float() ? 'f' : 'r', name);
 }
 
+std::string_view narrow_opcode(BinaryOp op) {
+  ensure(op <= BinaryOp::mul, "other operations on narrow floats have been widened");
+  return op == BinaryOp::add ? "add" : op == BinaryOp::sub ? "sub" : "mul";
+}
+
 }  // namespace
 
 std::string ptx_type(DataType type) {
@@ -97,11 +102,33 @@ std::string Helpers::to_narrow(DataType narrow, DataType from) {
 
 // Naming the rounding keeps ptxas from fusing a product into a sum, which would round once where NumPy rounds twice.
 void Helpers::narrow_operator(BinaryOp op, DataType narrow) {
-  ensure(op <= BinaryOp::mul, "other operations on narrow floats have been widened");
-  static constexpr std::string_view kOpcodes[] = {"add", "sub", "mul"};
-  define_instruction(fmt::format("operator{}", op),
-                     fmt::format("{}.rn.{}", kOpcodes[static_cast<int>(op)], ptx_type(narrow)), narrow,
-                     {narrow, narrow});
+  define_instruction(fmt::format("operator{}", op), fmt::format("{}.rn.{}", narrow_opcode(op), ptx_type(narrow)),
+                     narrow, {narrow, narrow});
+}
+
+std::string Helpers::pair_operator(BinaryOp op, DataType narrow) {
+  const std::string opcode = fmt::format("{}.rn.{}x2", narrow_opcode(op), ptx_type(narrow));
+  std::string name = fmt::format("{}{}_{}x2", kInstructionPrefix, narrow_opcode(op), ptx_type(narrow));
+  if (narrow == kFloat16 || compute_capability_ >= 90) {
+    define_instruction(name, opcode, kUInt32, {kUInt32, kUInt32});
+    return name;
+  }
+  // Only the fused form exists: a + b is b * 1 + a, a - b is b * -1 + a, and a * b is a * b + -0.
+  static constexpr std::string_view kOperands[] = {
+      R"("r"(b), "r"(0x3f803f80), "r"(a))", R"("r"(b), "r"(0xbf80bf80), "r"(a))", R"("r"(a), "r"(b), "r"(0x80008000))"};
+  define_function(fmt::format("unsigned {}(unsigned a, unsigned b)", name),
+                  fmt::format("asm(\"fma.rn.bf16x2 %0, %1, %2, %3;\" : \"=r\"(a) : {});\n  return a;",
+                              kOperands[static_cast<int>(op)]));
+  return name;
+}
+
+// Left to itself, ptxas spends an instruction on each constant.
+std::string Helpers::mask_and_flip() {
+  std::string name = fmt::format("{}mask_and_flip", kInstructionPrefix);
+  define_function(fmt::format("unsigned {}(unsigned a, unsigned mask, unsigned flipped)", name),
+                  R"(asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(a) : "r"(a), "r"(mask), "r"(flipped));
+  return a;)");
+  return name;
 }
 
 std::string Helpers::extreme(BinaryOp op, DataType real) {

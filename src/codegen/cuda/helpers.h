@@ -38,6 +38,10 @@ class Helpers {
   std::string to_narrow(DataType narrow, DataType from);
   /// The operator +, - or *.
   void narrow_operator(BinaryOp op, DataType narrow);
+  /// The same on both halves of a word.
+  std::string pair_operator(BinaryOp op, DataType narrow);
+  /// `a & mask ^ flipped`
+  std::string mask_and_flip();
 
   /// `min` or `max` of floats: NaN if either is.
   std::string extreme(BinaryOp op, DataType real);

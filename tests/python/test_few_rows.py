@@ -1,0 +1,243 @@
+"""Products of a few rows with weights that are decoded on the way to the tensor cores."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import treadle as td
+from treadle import _core, te
+
+HALVES = ("float16", "bfloat16")
+rng = np.random.default_rng(7)
+
+
+def numpy_type(dtype):
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+def normal(shape, dtype):
+    return rng.normal(size=shape).astype(numpy_type(dtype))
+
+
+def random_bits(shape, dtype):
+    return rng.integers(256, size=(*shape, numpy_type(dtype).itemsize), dtype="uint8").view(numpy_type(dtype))[..., 0]
+
+
+def wide(value):
+    return value.astype("float32")
+
+
+def product(X, n, weight):
+    k = te.reduce_axis((0, X.shape[1]), "k")
+    return te.compute((X.shape[0], n), lambda i, j: te.sum(wide(X[i, k]) * wide(weight(j, k)), axis=k), "product")
+
+
+def compiled(tensors, target="cuda", **choices):
+    module = td.IRModule.from_expr(te.create_prim_func(tensors))
+    return _core.compile(module, str(td.Target(target)), verify=True, choices=choices)
+
+
+def is_taken(executable):
+    return "quad" in executable.get_source()
+
+
+def assert_is_product(out, x, weights):
+    x, weights = x.astype("float64"), weights.astype("float64")
+    assert (np.abs(out - x @ weights.T) <= 1e-5 * (np.abs(x) @ np.abs(weights).T)).all()
+
+
+def field(word, position, bits):
+    return (word >> (position * bits).astype(word.dtype)) & te.const(2**bits - 1, word.dtype)
+
+
+def fields(words, bits):
+    shifts = np.arange(8 * words.itemsize // bits) * bits
+    return (words[..., None].astype("int64") >> shifts & 2**bits - 1).reshape(len(words), -1)
+
+
+def packed(dtype, m, n, k, bits=4, group=32, along="k"):
+    """The tensors of a product with scaled fields, and a function that makes their arrays and the weights."""
+    per_word, middle = 32 // bits, 2 ** (bits - 1)
+    stored = (lambda *at: at) if along == "k" else (lambda *at: at[::-1])
+    X = te.placeholder((m, k), dtype, "X")
+    groups = (k + group - 1) // group
+    words = te.placeholder(stored(n, groups * (group // per_word)), "uint32", "words")
+    scales = te.placeholder(stored(n, groups), dtype, "scales")
+
+    def weight(j, r):
+        value = field(words[stored(j, r // per_word)], r % per_word, bits).astype(dtype)
+        return (value - te.const(middle, dtype)) * scales[stored(j, r // group)]
+
+    def arrays(m=m, n=n, k=k):
+        groups = -(-k // group)
+        w, s = random_bits((n, groups * group // per_word), "uint32"), normal((n, groups), dtype)
+        weights = ((fields(w, bits) - middle).astype(s.dtype) * s.repeat(group, 1))[:, :k]
+        inputs = [np.ascontiguousarray(each if along == "k" else each.T) for each in (w, s)]
+        return [normal((m, k), dtype), *inputs, np.full((m, n), np.nan, "float32")], weights
+
+    return [X, words, scales, product(X, n, weight)], arrays
+
+
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "k", "bits", "group", "along", "choices"),
+    [
+        ("bfloat16", 1, 48, 512, 4, 128, "k", {"runs": 2}),
+        ("float16", 13, 37, 333, 4, 64, "k", {}),
+        ("bfloat16", 5, 72, 530, 4, 32, "n", {"column_tiles": 2, "warps": 3}),
+        ("float16", 41, 33, 350, 3, 40, "k", {}),
+        ("bfloat16", 2, 40, 256, 2, 64, "n", {}),
+        ("bfloat16", 9, 50, 300, 8, 12, "k", {"splits": 3, "warps": 2}),
+    ],
+)
+def test_packed_weights_of_any_width_and_layout_are_multiplied(call, dtype, m, n, k, bits, group, along, choices):
+    tensors, make_arrays = packed(dtype, m, n, k, bits, group, along)
+    executable = compiled(tensors, **choices)
+    arrays, weights = make_arrays()
+    call(executable, "cuda", *arrays)
+    assert is_taken(executable)
+    assert_is_product(arrays[-1], arrays[0], weights)
+
+
+def test_symbolic_sizes_may_be_odd_or_zero(call):
+    tensors, make_arrays = packed("float16", *(te.var(name) for name in "mnk"))
+    executable = compiled(tensors)
+    assert is_taken(executable)
+    for sizes in [(1, 19, 136), (11, 16, 8), (20, 5, 264), (70, 3, 128), (0, 4, 8), (3, 4, 0)]:
+        arrays, weights = make_arrays(*sizes)
+        call(executable, "cuda", *arrays)
+        assert_is_product(arrays[-1], arrays[0], weights)
+
+
+def _nibble(w, r):
+    return field(w[r // 8], r % 8, 4)
+
+
+def _signed(values, bits):
+    return (values ^ 2 ** (bits - 1)) - 2 ** (bits - 1)
+
+
+# The type of the stored elements, how many weights each holds, and the decoder in treadle and in NumPy. A decoder takes
+# a column's elements, a number `z` of 4 bits, a scale `s` and the type `t` of the rows.
+DECODERS = {
+    "int8": ("int8", 1, lambda w, r, z, s, t: w[r].astype(t) * s, lambda w, z, s, t: w.astype(t) * s),
+    "int8, widened": ("int8", 1, lambda w, r, z, s, t: w[r], lambda w, z, s, t: w),
+    "uint8 and a zero point": (
+        "uint8",
+        1,
+        lambda w, r, z, s, t: (w[r].astype("int32") - z.astype("int32") * 16).astype(t),
+        lambda w, z, s, t: w.astype(int) - z.astype(int) * 16,
+    ),
+    "e4m3": ("float8_e4m3fn", 1, lambda w, r, z, s, t: w[r].astype(t), lambda w, z, s, t: w),
+    "e5m2": ("float8_e5m2", 1, lambda w, r, z, s, t: w[r], lambda w, z, s, t: w),
+    "nibbles of bytes and a zero point": (
+        "uint8",
+        2,
+        lambda w, r, z, s, t: (field(w[r // 2], r % 2, 4).astype("int32") - (z.astype("int32") + 1)).astype(t) * s,
+        lambda w, z, s, t: (fields(w, 4) - (z + 1)).astype(t) * s,
+    ),
+    "signed nibbles": (
+        "int32",
+        8,
+        lambda w, r, z, s, t: ((w[r // 8] << (28 - r % 8 * 4).astype("int32")) >> 28).astype(t) * s + s,
+        lambda w, z, s, t: _signed(fields(w, 4), 4).astype(t) * s + s,
+    ),
+    "rounded from float32": (
+        "uint32",
+        8,
+        lambda w, r, z, s, t: ((wide(_nibble(w, r)) - 7.5) * wide(s)).astype(t),
+        lambda w, z, s, t: (wide(fields(w, 4) - 7.5) * wide(s)).astype(t),
+    ),
+    "a difference that wraps": (
+        "uint8",
+        1,
+        lambda w, r, z, s, t: (w[r] - z).astype(t),
+        lambda w, z, s, t: w - z,
+    ),
+    "a choice": (
+        "uint32",
+        8,
+        lambda w, r, z, s, t: te.if_then_else(_nibble(w, r) < 5, s, _nibble(w, r).astype(t)),
+        lambda w, z, s, t: np.where(fields(w, 4) < 5, s, fields(w, 4).astype(t)),
+    ),
+}
+
+
+class Column:
+    def __init__(self, tensor, j):
+        self.tensor, self.j = tensor, j
+
+    def __getitem__(self, r):
+        return self.tensor[self.j, r]
+
+
+def decoded_by_product(call, dtype, name, w):
+    """The weights as the rows of an identity matrix pick them out, and as they should be."""
+    stored, per_element, decode, reference = DECODERS[name]
+    n, k = len(w), w.shape[1] * per_element
+    X, W = te.placeholder((32, k), dtype, "X"), te.placeholder(w.shape, stored, "W")
+    Z, S = te.placeholder((n,), "uint8", "Z"), te.placeholder((n,), dtype, "S")
+    out = product(X, n, lambda j, r: decode(Column(W, j), r, Z[j] & te.const(15, "uint8"), S[j], dtype))
+    executable = compiled([X, W, Z, S, out])
+    assert is_taken(executable)
+    z, s, found = random_bits((n,), "uint8"), normal((n,), dtype), np.zeros((k // 32, 32, n), "float32")
+    for x, part in zip(np.eye(k, dtype=s.dtype).reshape(-1, 32, k), found, strict=True):
+        call(executable, "cuda", x, w, z, s, part)
+    return found.reshape(k, n).T, wide(reference(w, z[:, None] & 15, s[:, None], s.dtype))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", DECODERS)
+def test_each_weight_is_exactly_what_its_expression_gives(call, name, dtype):
+    stored, per_element = DECODERS[name][:2]
+    w = random_bits((32, 128 // per_element), stored).copy()
+    if stored.startswith("float8"):  # the last columns have one infinity or NaN each, which spoils their other sums
+        special = np.unique(w.view("uint8")[~np.isfinite(w)]).view(w.dtype)
+        w[~np.isfinite(w)] = 0
+        w[-len(special) :, 5] = special
+    found, expected = decoded_by_product(call, dtype, name, w)
+    is_finite = np.isfinite(expected).all(1)
+    np.testing.assert_array_equal(found[is_finite], expected[is_finite])
+    np.testing.assert_array_equal(found[:, 5], expected[:, 5])
+
+
+def test_words_packed_along_the_columns_and_a_table_of_values(call):
+    X, W = te.placeholder((3, 136), "float16", "X"), te.placeholder((136, 9), "uint32", "W")
+    table = te.placeholder((16,), "float16", "table")
+    out = product(X, 72, lambda j, r: table[field(W[r, j // 8], j % 8, 4).astype("int32")])
+    x, w, values = normal((3, 136), "float16"), random_bits((136, 9), "uint32").copy(), normal((16,), "float16")
+    executable, found = compiled([X, W, table, out]), np.zeros((3, 72), "float32")
+    call(executable, "cuda", x, w, values, found)
+    assert is_taken(executable)
+    assert_is_product(found, x, values[fields(w, 4)].T)
+
+
+def test_a_batch_chooses_its_weights_and_the_prologue_and_epilogue_are_fused(call):
+    X, W = te.placeholder((2, 4, 140), "bfloat16", "X"), te.placeholder((3, 140, 35), "bfloat16", "W")
+    expert, bias = te.placeholder((2,), "int32", "expert"), te.placeholder((35,), "float32", "bias")
+    k = te.reduce_axis((0, 140), "k")
+    total = te.compute(
+        (2, 35, 4), lambda b, j, i: te.sum(wide(X[b, i, k] * X[b, i, k]) * wide(W[expert[b], k, j]), axis=k)
+    )
+    out = te.compute(total.shape, lambda b, j, i: te.max(total[b, j, i] + bias[j], 0.0))
+    x, w, offsets = normal((2, 4, 140), "bfloat16"), normal((3, 140, 35), "bfloat16"), normal((35,), "float32")
+    executable, found = compiled([X, W, expert, bias, out]), np.zeros((2, 35, 4), "float32")
+    call(executable, "cuda", x, w, np.array([2, 0], "int32"), offsets, found)
+    assert is_taken(executable) and executable.get_source().count("__global__") == 1
+    expected = np.maximum(wide(x * x) @ wide(w[[2, 0]]) + offsets, 0)
+    np.testing.assert_allclose(found, expected.transpose(0, 2, 1), atol=1e-3)
+
+
+def test_weights_that_the_rows_type_would_round_are_left_to_another_rule(call):
+    X, W = te.placeholder((2, 128), "bfloat16", "X"), te.placeholder((32, 128), "int16", "W")
+    executable = compiled([X, W, product(X, 32, lambda j, r: W[j, r])])
+    x, w, found = normal((2, 128), "bfloat16"), random_bits((32, 128), "int16").copy(), np.zeros((2, 32), "float32")
+    call(executable, "cuda", x, w, found)
+    assert not is_taken(executable)
+    assert_is_product(found, x, w)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_decoding_needs_no_conversion_and_weights_move_in_whole_vectors(arch):
+    source = compiled(packed("bfloat16", 16, 256, 1024, group=128)[0], f"cuda -arch={arch}").get_source()
+    assert "cvt" not in source and "bf16x2" in source
+    assert source.count("words[") == source.count("uint4*)&words[") > 0
