@@ -2,9 +2,11 @@
 // patch of it in registers. Each level of memory is double-buffered, so a step has one barrier and no load is awaited:
 //
 //   for step:
-//     fetch the operands' next tiles into registers      # the user's expressions, gathers and all
 //     for k in the tile's depth:
-//       if it is the last: stash those tiles in shared memory; cta_sync()
+//       if it is the last:
+//         stash the operands' next tiles in shared memory
+//         fetch those after them into registers          # the user's expressions, gathers and all
+//         cta_sync()
 //       read the thread's rows and columns of k + 1
 //       totals += rows of k x columns of k
 
@@ -221,7 +223,6 @@ class KernelBuilder {
                thread_, target, analyzer),
         stored_(product.columns, right_.run(), analyzer) {}
 
-  bool early, rolled; int64_t order;
   Stmt build(const Expr& part) const {
     const Stmt clear = unrolled("own", tiling_.rows.thread * tiling_.columns.thread,
                                 [&](const Expr& own) { return Store{totals_, {own}, constant(product_.total, 0)}; });
@@ -256,28 +257,21 @@ class KernelBuilder {
       return sequence({left_.read(step, k), right_.read(step, k)});
     };
     const auto turn_to = [&](const Expr& step) {
-      return sequence({left_.stash(step), right_.stash(step),
-                       early ? Stmt(If{lt(step + 1, steps), fetch(step + 1)}) : Stmt(),
+      return sequence({left_.stash(step), right_.stash(step), If{lt(step + 1, steps), fetch(step + 1)},
                        Evaluate{call(Intrinsic::cta_sync)}, read(step, int64(0))});
     };
     const Var step("step", kInt64);
-    const auto term = [&](const Expr& k) { return sequence({read(step, k + 1), multiply(k)}); };
-    const Stmt pairs = loop("pair", tiling_.depth / 2 - 1, rolled ? LoopKind::serial : LoopKind::unrolled,
-                            [&](const Expr& pair) { return sequence({term(pair * 2), term(pair * 2 + 1)}); });
-    const Stmt body = sequence({early ? Stmt() : If{lt(step + 1, steps), fetch(step + 1)}, pairs,
-                                term(int64(tiling_.depth - 2)), turn_to(step + 1), multiply(int64(tiling_.depth - 1))});
+    const Stmt body = sequence(
+        {unrolled("k", tiling_.depth - 1, [&](const Expr& k) { return sequence({read(step, k + 1), multiply(k)}); }),
+         turn_to(step + 1), multiply(int64(tiling_.depth - 1))});
     return sequence({fetch(int64(0)), turn_to(int64(0)), For{step, steps, body}});
   }
 
   Load total(const Expr& i, const Expr& j) const { return {totals_, {i * tiling_.columns.thread + j}}; }
 
   Stmt multiply(const Expr& k) const {
-    const int64_t outer = order & 1 ? tiling_.columns.thread : tiling_.rows.thread;
-    const int64_t inner = tiling_.columns.thread * tiling_.rows.thread / outer;
-    return unrolled("i", outer, [&](const Expr& a) {
-      return unrolled("j", inner, [&](const Expr& turn) {
-        const Expr b = order & 2 ? select(eq(floor_mod(a, 2), 0), turn, int64(inner - 1) - turn) : turn;
-        const Expr i = order & 1 ? b : a, j = order & 1 ? a : b;
+    return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
+      return unrolled("j", tiling_.columns.thread, [&](const Expr& j) {
         return Store{totals_, total(i, j).indices, multiply_add(left_.value(k, i), right_.value(k, j), total(i, j))};
       });
     });
@@ -333,10 +327,7 @@ Verdict contraction_by_threads(const Stages& stages, const RuleContext& context,
 
   const Stmt body = sum_in_parts(product, tiling->parts, product.total, context, analyzer,
                                  [&](const Contraction& each, const Expr& part) {
-                                   KernelBuilder builder(each, *tiling, context.target, analyzer);
-                                   builder.early = context.choose("early", 1) == 1;
-                                   builder.rolled = context.choose("rolled", 2) == 1;
-                                   builder.order = context.choose("order", 4); return builder.build(part);
+                                   return KernelBuilder(each, *tiling, context.target, analyzer).build(part);
                                  });
   Scheduled scheduled{product.epilogue.stages, body};
   scheduled.facts = {{"tile", fmt::format("{} x {} x {}", tiling->rows.block, tiling->columns.block, tiling->depth)},

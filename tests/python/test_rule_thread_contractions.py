@@ -59,7 +59,7 @@ def test_any_transposition_and_size(tiled, sizes, layout):
 
 
 def test_the_largest_tile_with_ragged_edges(tiled):
-    choices = {"block_rows": 128, "block_columns": 128, "thread_rows": 8, "thread_columns": 8}
+    choices = {"block_rows": 128, "block_columns": 128, "block_depth": 8, "thread_rows": 8, "thread_columns": 8}
     check_product(tiled(product(130, 132, 36), **choices), 130, 132, 36)
 
 
@@ -132,7 +132,11 @@ def test_a_convolution_gathers_its_operand(tiled, order):
 
 
 def test_rows_may_be_looked_up(tiled):
-    ids, A, B = te.placeholder((9,), "int32", "ids"), te.placeholder((5, 20), name="A"), te.placeholder((20, 8), name="B")
+    ids, A, B = (
+        te.placeholder((9,), "int32", "ids"),
+        te.placeholder((5, 20), name="A"),
+        te.placeholder((20, 8), name="B"),
+    )
     r = te.reduce_axis((0, 20), "r")
     C = te.compute((9, 8), lambda i, j: te.sum(A[ids[i], r] * B[r, j], axis=r), "C")
     rows, a, b = RANDOM.integers(0, 5, 9, "int32"), whole_numbers(5, 20), whole_numbers(20, 8)
