@@ -1,5 +1,7 @@
 """Products of a few rows with weights that are decoded on the way to the tensor cores."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -38,7 +40,7 @@ def compiled(tensors, target="cuda", **choices):
 
 
 def is_taken(executable):
-    return "quad" in executable.get_source()
+    return "quad" in executable.source
 
 
 def assert_is_product(out, x, weights):
@@ -81,12 +83,12 @@ def packed(dtype, m, n, k, bits=4, group=32, along="k"):
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "k", "bits", "group", "along", "choices"),
     [
-        ("bfloat16", 1, 48, 512, 4, 128, "k", {"runs": 2}),
-        ("float16", 13, 37, 333, 4, 64, "k", {}),
-        ("bfloat16", 5, 72, 530, 4, 32, "n", {"column_tiles": 2, "warps": 3}),
-        ("float16", 41, 33, 350, 3, 40, "k", {}),
+        ("bfloat16", 1, 48, 768, 4, 128, "k", {"runs": 2, "teams": 2}),
+        ("float16", 13, 37, 717, 4, 64, "k", {"team_warps": 2, "teams": 2, "column_tiles": 1, "stages": 2}),
+        ("bfloat16", 5, 72, 530, 4, 32, "n", {"column_tiles": 4, "teams": 3}),
+        ("float16", 41, 50, 350, 3, 40, "k", {"block_rows": 16}),
         ("bfloat16", 2, 40, 256, 2, 64, "n", {}),
-        ("bfloat16", 9, 50, 300, 8, 12, "k", {"splits": 3, "warps": 2}),
+        ("bfloat16", 9, 50, 300, 8, 12, "k", {"parts": 3, "teams": 2}),
     ],
 )
 def test_packed_weights_of_any_width_and_layout_are_multiplied(call, dtype, m, n, k, bits, group, along, choices):
@@ -98,14 +100,48 @@ def test_packed_weights_of_any_width_and_layout_are_multiplied(call, dtype, m, n
     assert_is_product(arrays[-1], arrays[0], weights)
 
 
-def test_symbolic_sizes_may_be_odd_or_zero(call):
+@pytest.mark.parametrize(("arch", "kernels"), [("sm_80", 2), ("sm_90", 1)])
+def test_parts_of_the_depth_meet_in_a_cluster_if_there_are_any(call, simulated, arch, kernels):
+    tensors, make_arrays = packed("bfloat16", 3, 35, 656)
+    executable = compiled(tensors, f"cuda -arch={arch}", parts=2, teams=2)
+    arrays, weights = make_arrays()
+    call(executable, "cuda", *arrays)
+    assert is_taken(executable) and executable.source.count("__global__") == kernels
+    assert_is_product(arrays[-1], arrays[0], weights)
+
+
+def test_symbolic_sizes_may_be_odd_zero_or_large(call):
     tensors, make_arrays = packed("float16", *(te.var(name) for name in "mnk"))
-    executable = compiled(tensors)
+    executable = compiled(tensors, most_rows=64)
     assert is_taken(executable)
-    for sizes in [(1, 19, 136), (11, 16, 8), (20, 5, 264), (70, 3, 128), (0, 4, 8), (3, 4, 0)]:
+    for sizes in [(1, 20, 136), (11, 16, 8), (19, 4, 264), (40, 4, 128), (0, 4, 8), (3, 4, 0)]:
         arrays, weights = make_arrays(*sizes)
         call(executable, "cuda", *arrays)
         assert_is_product(arrays[-1], arrays[0], weights)
+
+
+@pytest.mark.parametrize(("stored", "group"), [("float8_e4m3fn", 128), ("int8", 16)])
+def test_a_float32_scale_multiplies_the_sum_of_its_group(call, stored, group):
+    n, k = 40, 300
+    X, W = te.placeholder((10, k), "bfloat16", "X"), te.placeholder((n, k), stored, "W")
+    S = te.placeholder((n // 4, -(-k // group)), "float32", "S")
+    executable = compiled([X, W, S, product(X, n, lambda j, r: S[j // 4, r // group] * wide(W[j, r]))])
+    x, w = normal((10, k), "bfloat16"), (rng.normal(size=(n, k)) * 30).astype(numpy_type(stored))
+    s, found = normal((n // 4, -(-k // group)), "float32"), np.zeros((10, n), "float32")
+    call(executable, "cuda", x, w, s, found)
+    assert is_taken(executable)
+    assert_is_product(found, x, wide(w) * s.repeat(4, 0).repeat(group, 1)[:, :k])
+
+
+def test_a_product_may_be_added_to_a_residual_in_place(call):
+    X, W = te.placeholder((4, 128), "float16", "X"), te.placeholder((40, 128), "float16", "W")
+    R, total = te.placeholder((4, 40), "float32", "R"), product(X, 40, lambda j, r: W[j, r])
+    executable = compiled([X, W, R, te.compute(R.shape, lambda i, j: R[i, j] + total[i, j])])
+    x, w, residual = normal((4, 128), "float16"), normal((40, 128), "float16"), normal((4, 40), "float32")
+    expected = residual + wide(x) @ wide(w).T
+    call(executable, "cuda", x, w, residual, residual)
+    assert is_taken(executable)
+    np.testing.assert_allclose(residual, expected, atol=1e-4)
 
 
 def _nibble(w, r):
@@ -222,7 +258,7 @@ def test_a_batch_chooses_its_weights_and_the_prologue_and_epilogue_are_fused(cal
     x, w, offsets = normal((2, 4, 140), "bfloat16"), normal((3, 140, 35), "bfloat16"), normal((35,), "float32")
     executable, found = compiled([X, W, expert, bias, out]), np.zeros((2, 35, 4), "float32")
     call(executable, "cuda", x, w, np.array([2, 0], "int32"), offsets, found)
-    assert is_taken(executable) and executable.get_source().count("__global__") == 1
+    assert is_taken(executable) and executable.source.count("__global__") == 1
     expected = np.maximum(wide(x * x) @ wide(w[[2, 0]]) + offsets, 0)
     np.testing.assert_allclose(found, expected.transpose(0, 2, 1), atol=1e-3)
 
@@ -238,6 +274,6 @@ def test_weights_that_the_rows_type_would_round_are_left_to_another_rule(call):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_decoding_needs_no_conversion_and_weights_move_in_whole_vectors(arch):
-    source = compiled(packed("bfloat16", 16, 256, 1024, group=128)[0], f"cuda -arch={arch}").get_source()
+    source = compiled(packed("bfloat16", 16, 256, 1024, group=128)[0], f"cuda -arch={arch}").source
     assert "cvt" not in source and "bf16x2" in source
-    assert source.count("words[") == source.count("uint4*)&words[") > 0
+    assert len(re.findall(r"\bwords\[", source)) == source.count("uint4*)&words[") > 0

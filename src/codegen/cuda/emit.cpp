@@ -31,6 +31,12 @@ constexpr std::string_view kBuiltIns =
 
 bool is_narrow_float(DataType type) { return type.is_float() && type.bits <= 16; }
 
+/// What `value` shifts by 16 bits with `shift`, or nothing.
+Expr shifted_by_half(const Expr& value, BinaryOp shift) {
+  const auto* node = value.as<Binary>();
+  return node && node->op == shift && is_constant(node->b, 16) ? node->a : Expr();
+}
+
 std::string launch_attributes(const Launch& launch) {
   Expr threads = int64(1);
   for (const ThreadIndex& index : launch.indices) {
@@ -140,11 +146,18 @@ class CudaDialect final : public c::Dialect {
     const DataType type = node.a.type();
     if (type.is_vector()) return call_to(helpers_.pair_operator(node.op, type.element()), {code(node.a), code(node.b)});
     const auto* masked = node.a.as<Binary>();
-    if (type != kUInt32 || node.op != BinaryOp::bit_xor || !as_int(node.b) || !masked ||
-        masked->op != BinaryOp::bit_and || !as_int(masked->b)) {
-      return std::nullopt;
+    if (type != kUInt32 || !masked || masked->op != BinaryOp::bit_and || !as_int(masked->b)) return std::nullopt;
+    if (node.op == BinaryOp::bit_xor && as_int(node.b)) {
+      return call_to(helpers_.mask_and_flip(), {code(masked->a), code(masked->b), code(node.b)});
     }
-    return call_to(helpers_.mask_and_flip(), {code(masked->a), code(masked->b), code(node.b)});
+    const Expr raised = shifted_by_half(node.b, BinaryOp::shift_left);
+    if (node.op != BinaryOp::bit_or || !is_constant(masked->b, 0xFFFF) || !raised) return std::nullopt;
+    // Written as shifts, two joined halves would be taken apart again for each field that is read from them.
+    const Expr low = shifted_by_half(masked->a, BinaryOp::shift_right);
+    const Expr high = shifted_by_half(raised, BinaryOp::shift_right);
+    return call_to("__byte_perm", {code(low ? low : masked->a),
+                                   code(high ? high : raised),
+                                   {fmt::format("0x{}{}", high ? "76" : "54", low ? "32" : "10")}});
   }
 
   Code intrinsic(const Call& call, const std::vector<Code>& operands) override {

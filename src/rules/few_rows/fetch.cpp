@@ -1,7 +1,7 @@
-#include "rules/fetch.h"
+#include "rules/few_rows/fetch.h"
 
 #include <algorithm>
-#include <ranges>
+#include <span>
 
 #include "ir/bits.h"
 #include "ir/queries.h"
@@ -88,7 +88,7 @@ std::pair<Var, Expr> load_run(std::span<const Expr> run, Replacements& replaceme
   const int count = static_cast<int>(run.size());
   Load load = *run.front().as<Load>();
   const DataType type = load.buffer->type;
-  if (count > 1) load.indices.back() = Ramp{load.indices.back(), constant(load.indices.back().type(), 1), count};
+  load.indices.back() = adjacent(load.indices.back(), count);
   const bool is_packed = type.bytes() < kWordBytes && !type.is_bool() && count * type.bytes() % kWordBytes == 0;
   const int per_word = is_packed ? kWordBytes / type.bytes() : 1;
   const Expr loaded = is_packed ? reinterpret(kUInt32.with_lanes(count / per_word), load) : load;
@@ -107,15 +107,37 @@ Expr value_at(const Expr& value, const VarMap<Expr>& point, Analyzer& analyzer) 
   return IndexFolder(analyzer)(substitute(value, point));
 }
 
-int64_t Fetched::registers() const {
-  int64_t count = 0;
-  for (const auto& [name, loaded] : loads) count += (name.type().bytes() + kWordBytes - 1) / kWordBytes;
-  return count;
+Expr adjacent(const Expr& first, int64_t count) {
+  return count == 1 ? first : Ramp{first, constant(first.type(), 1), static_cast<int>(count)};
 }
 
-Stmt Fetched::before(Stmt body) const {
-  for (const auto& [name, loaded] : std::views::reverse(loads)) body = Let{name, loaded, body};
-  return body;
+// The loads end an iteration. From anywhere earlier, ptxas would move each down to its use to save registers.
+Stmt loading_ahead(const Axis& loop, const Loads& loads, int64_t stages, Stmt body) {
+  const Var round("round", kInt64);
+  const Var first("stage", kInt64);
+  const Var stage("stage", kInt64);
+  std::vector<Buffer> rings;
+  std::vector<Stmt> stores;
+  for (const auto& [name, loaded] : loads) {
+    const Buffer& ring = rings.emplace_back(BufferInfo{.name = name.name() + "_ring",
+                                                       .type = name.type().element(),
+                                                       .shape = {int64(stages), int64(name.type().lanes)},
+                                                       .scope = Scope::local});
+    const std::vector<Expr> slot{stage, adjacent(int64(0), name.type().lanes)};
+    stores.emplace_back(Store{ring, slot, loaded});
+    body = Let{name, Load{ring, slot}, body};
+  }
+  const auto at = [&](const Expr& iteration, const Stmt& stmt) -> Stmt {
+    return If{lt(iteration, loop.extent), substitute(stmt, {{loop.var, iteration}})};
+  };
+  const Expr iteration = round * stages + stage;
+  const Stmt start = at(first, substitute(sequence(stores), {{stage, first}}));
+  const Stmt step = sequence({at(iteration, body), at(iteration + stages, sequence(stores))});
+  Stmt result =
+      sequence({For{first, int64(stages), start, LoopKind::unrolled},
+                For{round, tiles_of(loop.extent, stages), For{stage, int64(stages), step, LoopKind::unrolled}}});
+  for (const Buffer& ring : rings) result = Allocate{ring, result};
+  return result;
 }
 
 Fetched fetch(const std::vector<Expr>& values, const VarSet& own, Analyzer& analyzer) {

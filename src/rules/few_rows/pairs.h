@@ -1,7 +1,7 @@
 // Decodes weights two at a time, in the halves of a word, with none of the GPU's slow conversions.
 //
-//   (f16(w >> 4 & 15) - 8) * s  and  (f16(w >> 20 & 15) - 8) * s   =>   (f16x2(w >> 4 & 0xF000F | 0x64006400) - 1032) *
-//   s
+//   (f16(w >> 4 & 15) - 8) * s      =>      (f16x2(w >> 4 & 0xF000F | 0x64006400) - 1032) * s
+//   (f16(w >> 20 & 15) - 8) * s
 //
 // Every rewrite is exact, and whatever is not recognised is computed lane by lane as it was written.
 

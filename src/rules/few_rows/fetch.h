@@ -5,20 +5,25 @@
 
 #pragma once
 
-#include "arith/analyzer.h"
+#include "rules/map.h"
 
 namespace treadle {
 
 /// `value` at one point, with the integers that this decides folded.
 Expr value_at(const Expr& value, const VarMap<Expr>& point, Analyzer& analyzer);
 
-struct Fetched {
-  std::vector<std::pair<Var, Expr>> loads;
-  std::vector<Expr> values;  ///< over those variables
+/// Each with the variable that stands for it.
+using Loads = std::vector<std::pair<Var, Expr>>;
 
-  int64_t registers() const;
-  /// The loads, and then `body`.
-  Stmt before(Stmt body) const;
+/// A loop of `body`, whose loads start `stages` iterations early and wait in registers.
+Stmt loading_ahead(const Axis& loop, const Loads& loads, int64_t stages, Stmt body);
+
+/// The index of `count` adjacent elements.
+Expr adjacent(const Expr& first, int64_t count);
+
+struct Fetched {
+  Loads loads;
+  std::vector<Expr> values;  ///< over their variables
 };
 
 /// A load stays where it is if a lazy select guards it, or if it looks up something loaded by way of `own`, the

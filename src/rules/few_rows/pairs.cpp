@@ -1,4 +1,4 @@
-#include "rules/pairs.h"
+#include "rules/few_rows/pairs.h"
 
 #include <bit>
 #include <cmath>
