@@ -19,7 +19,7 @@ def small(seed, tensor, sizes=None):
 
 def compiled(tensors, arch, **choices):
     module = td.IRModule({"main": te.create_prim_func(tensors)})
-    executable = _core.compile(module, arch, verify=True, choices=choices)
+    executable = _core.compile(module, arch, verify=True, choices={"most_rows": 1, **choices})
     assert ("wgmma." if arch == HOPPER else "mma.sync") in executable.source
     return executable
 
