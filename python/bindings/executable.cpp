@@ -31,6 +31,12 @@ Argument read_integer(nb::handle integer) {
   throw ArgumentError("the integer is out of range, as it needs more than 64 bits");
 }
 
+/// From NumPy 2.6 on, these offer themselves as tensors too.
+bool is_numpy_scalar(nb::handle object) {
+  const nb::handle numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+  return numpy && nb::isinstance(object, numpy.attr("generic"));
+}
+
 /// NumPy's scalars, and whatever else says that it is a number.
 std::optional<Argument> read_other_number(nb::handle object) {
   if (PyIndex_Check(object.ptr())) return read_integer(object.attr("__index__")());
@@ -76,7 +82,7 @@ class Arguments {
   }
 
   Argument read_slowly(nb::handle object) {
-    if (std::optional<BorrowedTensor> borrowed = borrow_tensor(object)) {
+    if (std::optional<BorrowedTensor> borrowed = is_numpy_scalar(object) ? std::nullopt : borrow_tensor(object)) {
       owners_.push_back(std::move(borrowed->owner));
       return borrowed->view;
     }
