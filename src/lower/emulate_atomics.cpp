@@ -103,7 +103,8 @@ class AtomicEmulator : public Rewriter {
     const Expr change = binary(BinaryOp::bit_xor, before, as(bits, as(type, before) + addend));
     const Expr wanted = binary(BinaryOp::bit_xor, expected, binary(BinaryOp::shift_left, cast(word, change), shift));
     const Var found("found", word);
-    const Expr swap = call(Intrinsic::atomic_cas, {AddressOf{words, {floor_div(position, sharing)}}, expected, wanted});
+    const Expr place = AddressOf{words, {floor_div(position, sharing)}};
+    const Expr swap = Call{word, Intrinsic::atomic_cas, {place, expected, wanted}};
     const Stmt note = sequence({write(old, as(type, before)), write(seen, found), write(pending, ne(found, expected))});
     const Stmt loop = sequence({write(seen, constant(word, 0)), write(pending, boolean(true)),
                                 While{read(pending), Let{expected, read(seen), Let{found, swap, note}}}});

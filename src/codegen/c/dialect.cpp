@@ -139,6 +139,12 @@ DataType Dialect::held_as(DataType type) {
   return type.bytes() <= 4 ? uint_type(8 * type.bytes()) : kUInt32.with_lanes(type.bytes() / 4);
 }
 
+std::string Dialect::aliasing_name(DataType type) {
+  if (held_as(type).is_vector() || type.bytes() == 1) return type_name(type);
+  define(fmt::format("typedef {0} __attribute__((may_alias)) any_{0};\n", type_name(type)));
+  return "any_" + type_name(type);
+}
+
 std::string Dialect::pointer_type(DataType pointee, Scope scope, bool is_written) {
   return fmt::format("{}{}{}*", address_space(scope), is_written ? "" : "const ", pointee_name(pointee));
 }

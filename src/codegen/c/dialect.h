@@ -113,6 +113,9 @@ class Dialect {
   /// unsigned bits, or words of them. It is `type` itself otherwise.
   static DataType held_as(DataType type);
 
+  /// A name for `type` through which clang allows access to memory of any other. It takes pointers to different scalar
+  /// types, but for bytes, to lead to different places. The dialect must reserve the prefix `any_`.
+  std::string aliasing_name(DataType type);
   std::string pointer_type(DataType pointee, Scope scope, bool is_written);
   /// `type name[count]`, for an allocation of constant size.
   std::string array(const Buffer& buffer, const std::string& name);

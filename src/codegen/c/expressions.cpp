@@ -25,6 +25,18 @@ std::string_view symbol(BinaryOp op) {
   return text;
 }
 
+/// The name of a `min` or `max` of floats that passes NaN on, and puts -0 below 0.
+std::string define_extreme(Dialect& dialect, BinaryOp op, DataType type) {
+  const bool is_min = op == BinaryOp::min;
+  std::string name = fmt::format("{}{}", is_min ? "minimum" : "maximum", type.bits);
+  // A float64 goes through a float32, which keeps a zero's sign and needs no 64-bit integer.
+  const Code bits = dialect.reinterpret(kInt32, kFloat32, type == kFloat32 ? Code{"a"} : dialect.cast(kFloat32, {"a"}));
+  dialect.define_function(fmt::format("{0} {1}({0} a, {0} b)", dialect.type_name(type), name),
+                          fmt::format("return isnan(a) || a {} b || (a == b && {} {} 0) ? a : b;", is_min ? "<" : ">",
+                                      bits, is_min ? "<" : ">="));
+  return name;
+}
+
 }  // namespace
 
 std::string helper_for(const Call& call, const Dialect& dialect) {
@@ -113,10 +125,7 @@ Code ExpressionWriter::write(const Binary& node) {
     const DataType whole = is_promoted(type) ? kInt32 : type;
     if (whole != type) return call_to(to_string(node.op), {dialect_.cast(whole, a), dialect_.cast(whole, b)});
     if (!type.is_float()) return call_to(to_string(node.op), {a, b});
-    const std::string_view name = node.op == min ? "minimum" : "maximum";
-    dialect_.define_function(fmt::format("{0} {1}{2}({0} a, {0} b)", dialect_.type_name(type), name, type.bits),
-                             fmt::format("return isnan(a) || a {} b ? a : b;", node.op == min ? '<' : '>'));
-    return call_to(fmt::format("{}{}", name, type.bits), {a, b});
+    return call_to(define_extreme(dialect_, node.op, type), {a, b});
   }
   if (node.op == mul && type == uint_type(16)) a = dialect_.cast(kUInt32, a);  // too big for an int
   const Code result = infix(a, symbol(node.op), b);

@@ -34,11 +34,11 @@ constexpr std::string_view kReserved =
     "metal precise as_type mem_flags threadgroup_barrier simdgroup_barrier simd_shuffle simd_active_threads_mask min "
     "max fabs rint assert "
     "offsetof MAXFLOAT MAXHALF MAXBFLOAT CHAR_BIT half bfloat uchar ushort uint ulong size_t ptrdiff_t "
-    "float2 float4 int2 int4 uint2 uint4 long2 ulong2 "
+    "float2 float4 int2 int4 uint2 uint3 uint4 long2 ulong2 "
     "scalars threadgroup_position thread_position simd_lane threadgroup_memory "
     "truncmod lane_at lane_up lane_down lane_xor";
-constexpr std::string_view kReservedPrefixes[] = {"atomic_", "memory_order", "METAL_",   "FLT_", "HALF_",
-                                                  "BFLT_",   "DBL_",         "HUGE_VAL", "FP_",  "Scalars_"};
+constexpr std::string_view kReservedPrefixes[] = {"any_",  "atomic_", "memory_order", "METAL_", "FLT_",    "HALF_",
+                                                  "BFLT_", "DBL_",    "HUGE_VAL",     "FP_",    "Scalars_"};
 constexpr std::string_view kConstants[] = {"E",    "LOG2E", "LOG10E", "LN2",      "LN10",  "PI",     "PI_2",
                                            "PI_4", "1_PI",  "2_PI",   "2_SQRTPI", "SQRT2", "SQRT1_2"};
 constexpr std::string_view kLimits[] = {"CHAR", "SCHAR", "UCHAR", "SHRT", "USHRT", "INT", "UINT", "LONG", "ULONG"};
@@ -92,6 +92,13 @@ class MetalDialect final : public c::Dialect {
     }
     if (type == kFloat64) throw ProgramError("Metal has no float64").help("compute in float32");
     return type.is_float() ? "float" : type.is_bool() ? "bool" : "void";
+  }
+
+  std::string pointee_name(DataType type) override { return aliasing_name(type); }
+
+  /// Functions are overloaded for narrow integers, and `as_type` goes by size, so C's promotion is not enough.
+  std::optional<Code> convert(DataType to, DataType /*from*/, const Code& value) override {
+    return to == kInt32 ? std::optional(cast(to, value)) : std::nullopt;
   }
 
   using Dialect::literal;
@@ -213,12 +220,13 @@ class MetalDialect final : public c::Dialect {
     std::string fields;
     for (const auto& [var, buffer, name, is_written] : parameters) {
       if (buffer) {
-        const std::string pointer = pointer_type(buffer->type, Scope::global, is_written);
-        opening.parameters.push_back(fmt::format("{} {} [[buffer({})]]", pointer, name, index));
+        opening.parameters.push_back(fmt::format("{}{}{}* {} [[buffer({})]]", address_space(Scope::global),
+                                                 is_written ? "" : "const ", type_name(buffer->type), name, index));
         interface.parameters.push_back({name, buffer->type, true, is_written, index++});
         continue;
       }
       const DataType type = var.type();
+      if (type.is_handle()) throw ProgramError("Metal has no pointers but those to buffers, so not `{}`", var);
       bytes += -bytes & (type.bytes() - 1);
       interface.parameters.push_back({.name = name, .type = type, .place = bytes});
       bytes += type.bytes();

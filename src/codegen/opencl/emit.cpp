@@ -80,12 +80,7 @@ class OpenClDialect final : public c::Dialect {
   /// Of memory and of arguments. A `bool` has no fixed size.
   std::string stored_name(DataType type) { return type == kBool ? "uchar" : type_name(type); }
 
-  /// The compiler takes pointers to different scalar types, but for bytes, to lead to different places.
-  std::string pointee_name(DataType type) override {
-    if (held_as(type).is_vector() || type.bytes() == 1) return stored_name(type);
-    define(fmt::format("typedef {0} __attribute__((may_alias)) any_{0};\n", type_name(type)));
-    return "any_" + type_name(type);
-  }
+  std::string pointee_name(DataType type) override { return type == kBool ? stored_name(type) : aliasing_name(type); }
 
   std::string_view address_space(Scope scope) const override {
     return scope == Scope::global ? "global " : is_shared(scope) ? "local " : "";
@@ -100,12 +95,13 @@ class OpenClDialect final : public c::Dialect {
   std::optional<Code> convert(DataType to, DataType from, const Code& value) override {
     // These two work on every device, whether or not it can compute in float16.
     if (from == kFloat16) {
-      define_function("float from_half(ushort bits)", "return vload_half(0, (const half*)&bits);");
+      define_function(fmt::format("float from_half({} bits)", aliasing_name(from)),
+                      "return vload_half(0, (const half*)&bits);");
       return call_to("from_half", {value});
     }
     if (to == kFloat16) {
       define_function("ushort to_half(float value)",
-                      "ushort bits;\n  vstore_half_rte(value, 0, (half*)&bits);\n  return bits;");
+                      aliasing_name(to) + " bits;\n  vstore_half_rte(value, 0, (half*)&bits);\n  return bits;");
       return call_to("to_half", {value});
     }
     // Built-in functions are overloaded, so C's promotion is not enough.
