@@ -5,6 +5,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/formula.h"
+#include "runtime/launch_limits.h"
 #include "runtime/small_buffer.h"
 #include "support/error.h"
 
@@ -79,8 +80,8 @@ struct Executor {
     std::unique_ptr<void, decltype(give_back)> memory(
         bytes <= kMaxAllocationBytes ? backend.take_workspace(device.id, bytes, stream) : nullptr, give_back);
     if (!memory) {
-      throw DeviceError("{} is out of memory: the temporary `{}` needs {}{} bytes", device, step.name,
-                        bytes == INT64_MAX ? "more than " : "", bytes)
+      throw DeviceError("{} is out of memory: the temporary `{}` needs {}{} bytes{}", device, step.name,
+                        bytes == INT64_MAX ? "more than " : "", bytes, buffer_limit_text(device, bytes))
           .help("use smaller tensors, or a schedule that inlines `{}` or computes it inside a loop", step.name);
     }
     frame[step.slot] = reinterpret_cast<uint64_t>(memory.get());

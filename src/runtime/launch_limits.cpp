@@ -1,5 +1,6 @@
 #include "runtime/launch_limits.h"
 
+#include "runtime/backend.h"
 #include "runtime/formula.h"
 #include "support/error.h"
 
@@ -26,6 +27,12 @@ void check_launch_limits(const std::string& kernel, const LaunchConfig& config, 
   require(threads, max_threads, "threads in a block", kFewerThreads);
   require(saturating_add(config.dynamic_shared_bytes, static_shared_bytes), gpu.max_shared_bytes,
           "bytes of shared memory", "use smaller tiles");
+}
+
+std::string buffer_limit_text(Device device, int64_t bytes) {
+  const std::optional<GpuProperties> gpu = backend_of(device).properties(device.id);
+  if (!gpu || bytes <= gpu->max_buffer_bytes) return "";
+  return fmt::format(", and the limit for one buffer on {} is {} bytes", gpu->name, gpu->max_buffer_bytes);
 }
 
 }  // namespace treadle::runtime

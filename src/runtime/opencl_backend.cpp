@@ -6,7 +6,6 @@
 #include "runtime/addresses.h"
 #include "runtime/opencl_driver.h"
 #include "runtime/queue_backend.h"
-#include "support/error.h"
 
 namespace treadle::runtime {
 namespace opencl {
@@ -38,11 +37,7 @@ class OpenClBackend final : public QueueBackend {
 
   void* allocate(int id, int64_t bytes) const override {
     const OpenDevice& device = open_device(id);
-    if (bytes > device.gpu.max_buffer_bytes) {
-      throw DeviceError("opencl:{} is out of memory: a buffer of {} bytes is needed, but its limit on {} is {}", id,
-                        bytes, device.gpu.name, device.gpu.max_buffer_bytes)
-          .help("work on the tensor in parts");
-    }
+    if (bytes > device.gpu.max_buffer_bytes) return nullptr;
     cl_int result = CL_SUCCESS;
     cl_mem buffer =
         api().create_buffer(device.context, CL_MEM_READ_WRITE, bytes + (-bytes & (kWordBytes - 1)), nullptr, &result);

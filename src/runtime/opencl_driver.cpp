@@ -89,7 +89,10 @@ struct Installation {
   void find_devices() {
     for (cl_platform_id platform : listed<cl_platform_id>(api.platforms)) {
       for (cl_device_id device : listed<cl_device_id>(api.devices, platform, cl_device_type{CL_DEVICE_TYPE_ALL})) {
-        if (read<cl_bool>(api, device, CL_DEVICE_COMPILER_AVAILABLE) == CL_TRUE) devices.push_back(device);
+        const auto holds = [&](cl_device_info name) { return read<cl_bool>(api, device, name) == CL_TRUE; };
+        if (holds(CL_DEVICE_AVAILABLE) && holds(CL_DEVICE_COMPILER_AVAILABLE) && holds(CL_DEVICE_ENDIAN_LITTLE)) {
+          devices.push_back(device);
+        }
       }
     }
     std::ranges::stable_sort(devices, {}, [&](cl_device_id device) {
@@ -150,7 +153,10 @@ void finish_at_exit(cl_command_queue queue) {
 OpenDevice open(cl_device_id device) {
   OpenDevice opened{.device = device, .gpu = properties_of(device), .build_options = "-w"};
   cl_int result = CL_SUCCESS;
-  opened.context = api().create_context(nullptr, 1, &device, nullptr, nullptr, &result);
+  // With no platform named, a loader is free to choose another than the device's.
+  const cl_context_properties platform[] = {CL_CONTEXT_PLATFORM,
+                                            read<cl_context_properties>(api(), device, CL_DEVICE_PLATFORM), 0};
+  opened.context = api().create_context(platform, 1, &device, nullptr, nullptr, &result);
   check(result, "open the device");
   opened.queue = api().create_queue(opened.context, device, CL_QUEUE_PROFILING_ENABLE, &result);
   check(result, "create the device's queue");

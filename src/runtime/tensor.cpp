@@ -2,6 +2,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/bind_arguments.h"
+#include "runtime/launch_limits.h"
 #include "support/error.h"
 
 namespace treadle::runtime {
@@ -34,8 +35,8 @@ Tensor::Tensor(std::vector<int64_t> shape, DataType type, Device device)
   const int64_t bytes = std::max<int64_t>(bytes_of(view()), 1);
   if (bytes <= kMaxAllocationBytes) data_ = backend.allocate(device.id, bytes);
   if (!data_) {
-    throw DeviceError("{} is out of memory: there is no room for a {} tensor of shape {}", device, type,
-                      tuple_text(this->shape()));
+    throw DeviceError("{} is out of memory: there is no room for a {} tensor of shape {}{}", device, type,
+                      tuple_text(this->shape()), buffer_limit_text(device, bytes));
   }
   owner_ = std::shared_ptr<void>(data_, [&backend, device](void* memory) { backend.release(device.id, memory); });
 }
