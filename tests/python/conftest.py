@@ -5,7 +5,7 @@ import os
 import metal_shim
 import numpy as np
 import pytest
-from targets import GPUS, TARGETS, lack_named_by
+from targets import GPU_CASES, TARGET_CASES, lack_named_by
 
 import treadle as td
 
@@ -15,12 +15,12 @@ os.environ.setdefault("TREADLE_VERIFY", "1")  # check the IR after every pass
 td.simulate("metal" if td.cuda().exist and not td.cuda().is_simulated else "cuda,metal")
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=TARGET_CASES)
 def target(request):
     return request.param
 
 
-@pytest.fixture(params=GPUS)
+@pytest.fixture(params=GPU_CASES)
 def gpu(request):
     """Each target but `llvm`, for a program that binds threads and uses nothing of NVIDIA's."""
     return request.param

@@ -1,10 +1,40 @@
-"""The targets that the tests run on, and what each lacks. `TREADLE_TEST_TARGETS=llvm,opencl` chooses others."""
+"""The targets that the tests run on, and what each lacks.
+
+By default those are all five, and the cases of one that cannot run here are skipped. `TREADLE_TEST_TARGETS=llvm,opencl`
+chooses some, and then it is a failure if one cannot run.
+"""
 
 import os
 import re
 
-TARGETS = (os.environ.get("TREADLE_TEST_TARGETS") or "llvm,cuda").split(",")
-GPUS = [target for target in TARGETS if target != "llvm"]
+import metal_shim
+import pytest
+
+import treadle as td
+
+_NAMED = os.environ.get("TREADLE_TEST_TARGETS")
+_CHOSEN = (_NAMED or "llvm,cuda").split(",")
+
+
+def _obstacle(target):
+    """Why the target's cases do not run, or nothing."""
+    if target not in _CHOSEN:
+        return f"{target} is not among the tests' targets"
+    if not _NAMED and target == "metal" and not metal_shim.CLANG:
+        return "metal needs clang 19 or later, for its shim"
+    if not _NAMED and target in ("opencl", "vulkan") and not td.device(target).exist:
+        return f"{target} has no device here: `treadle doctor` says what to install"
+    return ""
+
+
+def needs(target):
+    """The mark of a test that is about this target."""
+    return pytest.mark.skipif(bool(_obstacle(target)), reason=_obstacle(target))
+
+
+TARGETS = [target for target in _CHOSEN if not _obstacle(target)]
+TARGET_CASES = [pytest.param(target, marks=needs(target)) for target in _CHOSEN]
+GPU_CASES = [case for case in TARGET_CASES if not case.values[0].startswith("llvm")]
 
 # By kind, the words with which a program that needs more than the device has is refused.
 _LACKS = {

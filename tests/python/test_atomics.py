@@ -22,7 +22,7 @@ def scatter_add(dtype, add=T.cuda.atomic_add):
     return scatter
 
 
-def check_scatter(run, function, dtype, target="cuda"):
+def check_scatter(run, function, dtype, target):
     values = np.arange(203, dtype="int32") % 5 - 3  # every partial sum is exact, even as a bfloat16
     sums, expected = np.arange(7).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype), np.arange(7)
     np.add.at(expected, KEYS, values)
@@ -32,8 +32,9 @@ def check_scatter(run, function, dtype, target="cuda"):
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "bfloat16", "float32", "float64"])
-def test_a_scatter_add_is_spread_over_threads_in_every_type(run, dtype):
-    assert "threadIdx.x" in check_scatter(run, scatter_add(dtype), dtype).source
+def test_a_scatter_add_is_spread_over_threads_in_every_type(run, gpu, dtype):
+    source = check_scatter(run, scatter_add(dtype), dtype, gpu).source
+    assert gpu != "cuda" or "threadIdx.x" in source
 
 
 @pytest.mark.parametrize(("arch", "text"), [("sm_80", "atomicCAS"), ("sm_90", "atom.add.noftz.bf16")])
@@ -53,14 +54,14 @@ def test_the_old_spellings_mean_the_same(add):
     td.ir.assert_structural_equal(scatter_add("float32", add), scatter_add("float32"))
 
 
-def test_the_loops_of_a_scatter_add_can_be_bound_and_vectorised(run):
+def test_the_loops_of_a_scatter_add_can_be_bound_and_vectorised(run, gpu):
     sch = td.Schedule(scatter_add("int32"))
     blocks, threads, lanes = sch.split(sch.get_loops("add")[0], [None, 16, 4])
     sch.reorder(threads, blocks)
     sch.bind(blocks, "blockIdx.x")
     sch.bind(threads, "threadIdx.x")
     sch.vectorize(lanes)
-    assert "__syncthreads" not in check_scatter(run, sch, "int32").source
+    assert "__syncthreads" not in check_scatter(run, sch, "int32", gpu).source
 
 
 @pytest.mark.parametrize(

@@ -310,15 +310,17 @@ def test_interleaved_views_do_not_overlap(double_views, source, result):
 
 
 def test_a_function_may_have_very_many_parameters(run, target):
-    inputs = [te.placeholder((3,), "int32", f"A{i}") for i in range(80)]
-    arrays, total = list(numbers(80, 3, dtype="int32")), np.zeros(3, "int32")
-    run(
-        te.create_prim_func([*inputs, te.compute((3,), lambda i: sum(A[i] for A in inputs), "B")]),
-        target,
-        *arrays,
-        total,
-    )
+    def sum_of(count):
+        inputs = [te.placeholder((3,), "int32", f"A{i}") for i in range(count)]
+        return te.create_prim_func([*inputs, te.compute((3,), lambda i: sum(A[i] for A in inputs), "B")])
+
+    count = min(80, td.Target(target).attrs.get("max_per_stage_descriptor_storage_buffer", 81) - 1)
+    arrays, total = list(numbers(count, 3, dtype="int32")), np.zeros(3, "int32")
+    run(sum_of(count), target, *arrays, total)
     np.testing.assert_array_equal(total, np.sum(arrays, 0))
+    if count < 80:
+        with pytest.raises(td.ProgramError, match=f"{count + 2} buffers, but the target allows {count + 1}"):
+            td.compile(sum_of(count + 1), target)
 
 
 def test_a_module_has_its_functions_by_name():

@@ -88,14 +88,14 @@ def test_a_very_deep_expression_is_cut_into_short_lines():
     assert max(map(len, source_of(one_thread_each(A, B)).splitlines())) < 300
 
 
-def test_a_shared_load_stays_under_the_condition_that_guards_it(run):
+def test_a_shared_load_stays_under_the_condition_that_guards_it(run, gpu):
     A, where = te.placeholder((4,), name="A"), te.placeholder((6,), "int32", "I")
     B = te.compute((6,), lambda t: te.if_then_else(where[t] < 4, A[where[t]] * A[where[t]], -1), "B")
     function = one_thread_each(A, where, B)
     (load,) = [line for line in source_of(function).splitlines() if " A[" in line]
     assert re.search(r"\? A\[\w+\] : 0.0f", load)
     b = np.zeros(6, "float32")
-    run(function, "cuda", array([2, -3, 4, 5], "float32"), array([3, 2**30, 0, 1, 2**29, 2], "int32"), b)
+    run(function, gpu, array([2, -3, 4, 5], "float32"), array([3, 2**30, 0, 1, 2**29, 2], "int32"), b)
     assert b.tolist() == [25, -1, 4, 9, -1, 16]
 
 

@@ -6,13 +6,13 @@ import re
 import metal_shim
 import numpy as np
 import pytest
-from targets import TARGETS
+from targets import needs
 
 import treadle as td
 from treadle import te
 from treadle.script import tirx as T
 
-pytestmark = pytest.mark.skipif("metal" not in TARGETS, reason="metal is not among the tests' targets")
+pytestmark = needs("metal")
 
 WITH_SHUFFLES = "metal -thread_warp_size=32"
 
@@ -199,7 +199,7 @@ def test_the_device_is_there_only_while_it_is_simulated():
         ("thread_position_in_threadgroup", "thread_position_in_thread_group", "is no attribute"),
         ("uint3 thread_position", "int thread_position", "does not suit"),
         ("max_total_threads", "max_threads", "misspelt"),
-        ("(threadgroup float*)", "(float*)", "no address space"),
+        ("(threadgroup any_float*)", "(any_float*)", "no address space"),
     ],
 )
 def test_the_check_of_attributes_finds_what_clang_passes_over(right, wrong, complaint):

@@ -18,7 +18,7 @@ def parse(body):
     return from_source(head + textwrap.indent(body, " " * 8))
 
 
-def test_device_entry_is_a_kernel_to_the_end_of_the_body(run):
+def test_device_entry_is_a_kernel_to_the_end_of_the_body(run, gpu):
     @T.prim_func
     def later(a: T.handle, k: T.int32):
         n = T.int32()
@@ -41,11 +41,11 @@ def test_device_entry_is_a_kernel_to_the_end_of_the_body(run):
 
     td.ir.assert_structural_equal(later, earlier)
     a = distinct(75)
-    run(later, "cuda", a, -4)
+    run(later, gpu, a, -4)
     np.testing.assert_array_equal(a, distinct(75) - 8)
 
 
-def test_host_code_may_launch_a_kernel_many_times(run):
+def test_host_code_may_launch_a_kernel_many_times(run, gpu):
     @T.prim_func
     def steps(A: T.Buffer((40,), "int32"), n: T.int32):
         for step in range(n):
@@ -56,7 +56,7 @@ def test_host_code_may_launch_a_kernel_many_times(run):
             A[T.cta_id([40])] -= 1
 
     a = distinct(40)
-    run(steps, "cuda", a, 3)
+    run(steps, gpu, a, 3)
     np.testing.assert_array_equal(a, distinct(40) * 8 + 3)
 
 
@@ -93,7 +93,7 @@ def test_the_ids_of_clusters_agree_with_those_of_blocks(run):
     np.testing.assert_array_equal(b, np.stack([x // 2, y // 2, x % 2, y % 2, x % 2 + y % 2 * 2], axis=-1))
 
 
-def test_guards_of_nested_scopes_and_filters_all_hold(run):
+def test_guards_of_nested_scopes_and_filters_all_hold(run, gpu):
     @T.prim_func
     def chosen(B: T.Buffer((256,), "int32")):
         with T.kernel():
@@ -103,11 +103,11 @@ def test_guards_of_nested_scopes_and_filters_all_hold(run):
                     B[T.thread_id()] = warp
 
     b, t = np.zeros(256, "int32"), np.arange(256)
-    run(chosen, "cuda", b)
+    run(chosen, gpu, b)
     np.testing.assert_array_equal(b, np.where((t >= 160) & (t < 224) & (t % 32 % 5 == 0), t // 32 - 4, 0))
 
 
-def test_each_thread_loops_on_its_own_with_mutable_scalars(run):
+def test_each_thread_loops_on_its_own_with_mutable_scalars(run, gpu):
     @T.prim_func
     def collatz(A: T.Buffer((50,), "int32"), Most: T.Buffer((1,), "int32")):
         with T.kernel():
@@ -137,11 +137,11 @@ def test_each_thread_loops_on_its_own_with_mutable_scalars(run):
         return 0 if value == 1 else halvings(value * 3 + 1) if value % 2 else 1 + halvings(value // 2)
 
     a, total, expected = np.zeros(50, "int32"), np.zeros(1, "int32"), [halvings(t + 1) for t in range(50)]
-    run(collatz, "cuda", a, total)
+    run(collatz, gpu, a, total)
     assert a.tolist() == expected and total[0] == sum(expected)
 
 
-def test_views_of_shared_memory_see_the_same_bytes(run):
+def test_views_of_shared_memory_see_the_same_bytes(run, gpu):
     @T.prim_func
     def views(A: T.Buffer((6, 8), "int16"), B: T.Buffer((7, 6), "int32")):
         with T.kernel():
@@ -158,7 +158,7 @@ def test_views_of_shared_memory_see_the_same_bytes(run):
             T.cuda.copy_32b(B.ptr_to([6, t]), S.access_ptr("r", offset=t * 2))
 
     a, b = distinct(6, 8, dtype="int16") * 300, np.zeros((7, 6), "int32")
-    run(views, "cuda", a, b)
+    run(views, gpu, a, b)
     words = a.view("int32")
     expected = [a.reshape(-1, 4)[3:9, 1], a[:, 7], words[:, 3], a.flat[9:15], words.flat[5:11]]
     np.testing.assert_array_equal(b, [*expected, a.view("int8")[::-1, 5], words.flat[:6]])
@@ -193,7 +193,7 @@ def test_a_pool_aligns_its_buffers_and_can_reuse_their_memory(run):
     assert b.tolist() == [a[8], a[19_900], 1021]
 
 
-def test_a_reduction_in_one_side_of_a_choice_is_skipped_with_it(run):
+def test_a_reduction_in_one_side_of_a_choice_is_skipped_with_it(run, gpu):
     @T.prim_func
     def sums(A: T.Buffer((64,), "int32"), B: T.Buffer((96,), "int32")):
         with T.kernel():
@@ -201,11 +201,11 @@ def test_a_reduction_in_one_side_of_a_choice_is_skipped_with_it(run):
             B[t] = T.cuda.warp_sum(A[t]) if t < 64 else -1
 
     a, b = distinct(64), np.zeros(96, "int32")
-    run(sums, "cuda", a, b)
+    run(sums, gpu, a, b)
     np.testing.assert_array_equal(b, np.repeat([a[:32].sum(), a[32:].sum(), -1], 32))
 
 
-def test_a_meta_class_keeps_buffers_and_scalars_for_its_inline_methods(run):
+def test_a_meta_class_keeps_buffers_and_scalars_for_its_inline_methods(run, gpu):
     @T.meta_class
     class Ring:
         def __init__(self, size):
@@ -235,7 +235,7 @@ def test_a_meta_class_keeps_buffers_and_scalars_for_its_inline_methods(run):
                 A[t, i] = ring.slots[i]
 
     a = distinct(4, 8)
-    run(latest, "cuda", a)
+    run(latest, gpu, a)
     np.testing.assert_array_equal(a[:, :3], distinct(4, 8)[:, [6, 7, 5]])
 
 
@@ -249,10 +249,10 @@ def scale(A: T.Buffer((N,), dtype), k: T.int32, *, N: T.constexpr, dtype: T.cons
         A[t] /= k
 
 
-def test_a_template_is_parsed_for_each_value_of_its_constants(run):
+def test_a_template_is_parsed_for_each_value_of_its_constants(run, gpu):
     a, x = distinct(5), distinct(37, dtype="float32")
-    run(scale.specialize(N=5), "cuda", a, 4)
-    run(scale.specialize(N=37, dtype="float32"), "cuda", x, 4)
+    run(scale.specialize(N=5), gpu, a, 4)
+    run(scale.specialize(N=37, dtype="float32"), gpu, x, 4)
     np.testing.assert_array_equal(a, distinct(5) * 4)
     np.testing.assert_array_equal(x, distinct(37) / 4)
 
@@ -317,10 +317,10 @@ def test_an_id_outside_a_kernel_is_refused(call):
         from_source(f"@T.prim_func\ndef f(): {call}")
 
 
-def test_ids_whose_extents_are_symbolic_must_agree_when_they_are_called(build, call):
-    executable = build(parse("t, warp = T.thread_id([32]), T.warp_id([n])\nA[t // 8, t % 8] = warp + 1"), "cuda")
+def test_ids_whose_extents_are_symbolic_must_agree_when_they_are_called(build, call, gpu):
+    executable = build(parse("t, warp = T.thread_id([32]), T.warp_id([n])\nA[t // 8, t % 8] = warp + 1"), gpu)
     a = np.zeros((4, 8), "int32")
-    call(executable, "cuda", a, 1)
+    call(executable, gpu, a, 1)
     assert a.all()
     with pytest.raises(td.Error, match="another id"):
-        call(executable, "cuda", a, 2)
+        call(executable, gpu, a, 2)

@@ -46,9 +46,9 @@ def weighted_sum(annotations, steps=None):
     return main
 
 
-def check_weighted_sum(call, executable, steps):
+def check_weighted_sum(call, executable, steps, target="cuda"):
     a, b, c = numbers(steps, 32), numbers(steps, 32, seed=1), np.zeros(32, "int32")
-    call(executable, "cuda", a, b, c)
+    call(executable, target, a, b, c)
     expected = np.zeros(32, "int32")
     for first, second in zip(a, b, strict=True):
         expected = expected * 3 + first[::-1] - np.roll(second, -1)
@@ -74,11 +74,11 @@ def test_four_stages_with_two_groups_a_step_suit_any_fixed_count(call, steps):
         ([0, 1, 3], [2, 0, 1], []),
     ],
 )
-def test_any_legal_pipeline_suits_any_count_at_run_time(call, stages, order, async_stages):
-    executable = td.compile(weighted_sum(pipelined(stages, order, async_stages)), "cuda", use_async_copy=True)
-    assert ("cp.async.ca" in executable.source) == bool(async_stages)
+def test_any_legal_pipeline_suits_any_count_at_run_time(call, gpu, stages, order, async_stages):
+    executable = td.compile(weighted_sum(pipelined(stages, order, async_stages)), gpu, use_async_copy=True)
+    assert ("cp.async.ca" in executable.source) == bool(async_stages and gpu == "cuda")
     for steps in [0, 1, 2, 3, 4, 9]:
-        check_weighted_sum(call, executable, steps)
+        check_weighted_sum(call, executable, steps, gpu)
 
 
 @pytest.mark.parametrize(("arch", "use_async_copy"), [("sm_75", True), ("sm_80", False)])
@@ -109,7 +109,7 @@ def test_a_step_has_one_barrier_and_waits_only_for_the_copy_that_it_reads(depth,
 
 
 @pytest.mark.parametrize("lanes", [1, 4])
-def test_padding_is_zero_even_in_a_copy_that_has_held_data(run, lanes):
+def test_padding_is_zero_even_in_a_copy_that_has_held_data(run, gpu, lanes):
     @T.prim_func
     def padded(A: T.Buffer((37,), "int32"), B: T.Buffer((3, 16), "int32")):
         for t in T.thread_binding(16 // lanes, "threadIdx.x"):
@@ -121,7 +121,7 @@ def test_padding_is_zero_even_in_a_copy_that_has_held_data(run, lanes):
                     B[k, 15 - t * lanes - v] = S[15 - t * lanes - v]
 
     a, b = numbers(37), np.ones((3, 16), "int32")
-    assert "zero_filled" in run(padded, "cuda", a, b, use_async_copy=True).source
+    assert ("zero_filled" in run(padded, gpu, a, b, use_async_copy=True).source) == (gpu == "cuda")
     np.testing.assert_array_equal(b.ravel(), np.pad(a, (0, 11)))
 
 
@@ -197,21 +197,21 @@ def annotate(sch, loop, annotations):
         sch.annotate(loop, key, value)
 
 
-def check_product(run, sch, rows, columns, depth):
+def check_product(run, sch, rows, columns, depth, target="cuda"):
     a, b, c = numbers(rows, depth), numbers(depth, columns, seed=1), np.ones((rows, columns), "int32")
-    executable = run(sch, "cuda", a, b, c, use_async_copy=True)
+    executable = run(sch, target, a, b, c, use_async_copy=True)
     np.testing.assert_array_equal(c, a @ b)
     return executable
 
 
 @pytest.mark.parametrize("virtual", [1, 2])
 @pytest.mark.parametrize("shape", [(8, 16, 40), (7, 9, 23), (3, 3, 6)])
-def test_a_scheduled_product_is_pipelined_by_its_annotations(run, shape, virtual):
+def test_a_scheduled_product_is_pipelined_by_its_annotations(run, gpu, shape, virtual):
     sch, ko, _ = tiled_product(*shape, virtual)
     annotate(sch, ko, pipelined([0, 0, 2], async_stages=[0]))
-    executable = check_product(run, sch, *shape)
-    assert "cp.async.ca" in executable.source
-    if shape[2] > 12:
+    executable = check_product(run, sch, *shape, gpu)
+    assert ("cp.async.ca" in executable.source) == (gpu == "cuda")
+    if gpu == "cuda" and shape[2] > 12:
         loop = steady_loop(executable, "k_0")
         assert (loop.count("__syncthreads"), loop.count("commit_group")) == (1, 1)
 
@@ -264,7 +264,7 @@ def test_a_counter_may_have_any_integer_type(run, target, dtype):
         np.testing.assert_array_equal(a, numbers(4, 7) * np.where(np.arange(7) < steps, 2, 1))
 
 
-def test_a_view_of_a_rotating_buffer_rotates_with_it(run):
+def test_a_view_of_a_rotating_buffer_rotates_with_it(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((5, 6), "int16"), B: T.Buffer((5, 3), "int32")):
         for t in T.thread_binding(6, "threadIdx.x"):
@@ -276,7 +276,7 @@ def test_a_view_of_a_rotating_buffer_rotates_with_it(run):
                     B[k, t] = Pairs[t]
 
     a, b = numbers(5, 6).astype("int16"), np.zeros((5, 3), "int32")
-    run(main, "cuda", a, b, use_async_copy=True)
+    run(main, gpu, a, b, use_async_copy=True)
     np.testing.assert_array_equal(b, a.view("int32"))
 
 
@@ -295,7 +295,7 @@ def test_a_view_of_its_destination_and_a_cast_of_its_zero_leave_a_copy_asynchron
     np.testing.assert_array_equal(b[:, ::-1], np.where(np.arange(8) < 6, a.view("int32"), 0))
 
 
-def test_threads_with_their_own_copies_may_have_their_own_counts(run):
+def test_threads_with_their_own_copies_may_have_their_own_counts(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((8, 8), "int32"), B: T.Buffer((8,), "int32")):
         with T.kernel():
@@ -306,11 +306,11 @@ def test_threads_with_their_own_copies_may_have_their_own_counts(run):
                 B[t] += S[t]
 
     a, b = numbers(8, 8), np.zeros(8, "int32")
-    assert "cp.async.ca" in run(main, "cuda", a, b, use_async_copy=True).source
+    assert ("cp.async.ca" in run(main, gpu, a, b, use_async_copy=True).source) == (gpu == "cuda")
     np.testing.assert_array_equal(b, np.triu(a, 1).sum(0))
 
 
-def test_a_reduction_across_threads_may_be_a_statement(run):
+def test_a_reduction_across_threads_may_be_a_statement(run, gpu):
     A, r = te.placeholder((7, 32), "int32", "A"), te.reduce_axis((0, 32), "r")
     sch = td.Schedule(te.create_prim_func([A, te.compute((7,), lambda i: te.sum(A[i, r], axis=r), "B")]))
     row, r = sch.get_loops("B")
@@ -321,11 +321,11 @@ def test_a_reduction_across_threads_may_be_a_statement(run):
         sch.bind(loop, axis)
     annotate(sch, row, pipelined([0, 2], async_stages=[0]))
     a, b = numbers(7, 32), np.ones(7, "int32")
-    assert "cp.async.ca" in run(sch, "cuda", a, b, use_async_copy=True).source
+    assert ("cp.async.ca" in run(sch, gpu, a, b, use_async_copy=True).source) == (gpu == "cuda")
     np.testing.assert_array_equal(b, a.sum(1))
 
 
-def test_storage_is_not_reused_while_a_copy_may_still_land_in_it(run):
+def test_storage_is_not_reused_while_a_copy_may_still_land_in_it(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((5, 8), "int32"), B: T.Buffer((5, 8), "int32")):
         for t in T.thread_binding(8, "threadIdx.x"):
@@ -338,7 +338,7 @@ def test_storage_is_not_reused_while_a_copy_may_still_land_in_it(run):
                     B[k, t] = Scratch[7 - t]
 
     b = np.zeros((5, 8), "int32")
-    run(main, "cuda", numbers(5, 8), b, use_async_copy=True)
+    run(main, gpu, numbers(5, 8), b, use_async_copy=True)
     np.testing.assert_array_equal(b, 7 - np.arange(8) - np.arange(5)[:, None])
 
 

@@ -84,7 +84,7 @@ def test_a_loop_that_prints_can_be_scheduled_and_each_line_stays_whole(printed, 
     assert sorted(lines) == sorted(f"A[{i}] is {500 - i}" for i in range(1003))
 
 
-def test_a_print_outside_the_thread_loops_happens_once_a_block(printed):
+def test_a_print_outside_the_thread_loops_happens_once_a_block(printed, gpu):
     @T.prim_func
     def show(A: T.Buffer((3, 40), "int32")):
         for b in T.thread_binding(3, "blockIdx.x"):
@@ -92,7 +92,7 @@ def test_a_print_outside_the_thread_loops_happens_once_a_block(printed):
             for t in T.thread_binding(40, "threadIdx.x"):
                 A[b, t] = t
 
-    assert sorted(printed(show, "cuda", np.zeros((3, 40), "int32")).split()) == ["0", "1", "2"]
+    assert sorted(printed(show, gpu, np.zeros((3, 40), "int32")).split()) == ["0", "1", "2"]
 
 
 def test_only_a_gpu_limits_the_count_of_values(printed):

@@ -258,7 +258,7 @@ def test_virtual_threads_that_work_out_one_global_total_take_turns(run, gpu):
 
 
 @pytest.mark.parametrize("warps", [5, 6])
-def test_a_fused_fetch_whose_split_is_uneven_still_fills_its_tile(run, warps):
+def test_a_fused_fetch_whose_split_is_uneven_still_fills_its_tile(run, gpu, warps):
     A, row, column = te.placeholder((32, 64), "int32"), te.reduce_axis((0, 32)), te.reduce_axis((0, 64))
     sums = te.compute((warps,), lambda i: te.sum(A[row, column] * (i + column), [row, column]), "sums")
     sch = td.Schedule(te.create_prim_func([A, sums]))
@@ -268,5 +268,5 @@ def test_a_fused_fetch_whose_split_is_uneven_still_fills_its_tile(run, warps):
     sch.compute_at(fetch, warp)
     sch.bind(sch.split(sch.fuse(*sch.get_loops(fetch)[-2:]), [None, warps, 32])[1], "threadIdx.y")
     a, result = numbers(32, 64), np.zeros(warps, "int32")
-    run(sch, "cuda", a, result)
+    run(sch, gpu, a, result)
     np.testing.assert_array_equal(result, [(a * (i + np.arange(64))).sum() for i in range(warps)])

@@ -14,7 +14,7 @@ BY_ROWS = TileLayout(S[(2, 8, 3, 4, 2) : (6, 4 @ laneid, 2, 1 @ laneid, 1)])  # 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
 @pytest.mark.parametrize(("rows", "columns", "threads"), [(1, 1, 32), (7, 13, 32), (5, 48, 96), (33, 64, 20)])
-def test_a_block_copies_a_region_through_shared_memory(rows, columns, threads, dtype, run):
+def test_a_block_copies_a_region_through_shared_memory(rows, columns, threads, dtype, run, gpu):
     @T.prim_func
     def main(A: T.Buffer((2, 40, 80), dtype), B: T.Buffer((40, 1, 80), dtype)):
         with T.kernel():
@@ -27,7 +27,7 @@ def test_a_block_copies_a_region_through_shared_memory(rows, columns, threads, d
     a, b = distinct(2, 40, 80, dtype=dtype), np.zeros((40, 1, 80), dtype)
     expected = b.copy()
     expected[2 : 2 + rows, 0, 5 : 5 + columns] = a[1, 3 : 3 + rows, 16 : 16 + columns]
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     np.testing.assert_array_equal(b, expected)
 
 
@@ -51,7 +51,7 @@ def test_a_copy_moves_sixteen_bytes_a_thread_even_through_a_swizzle(run):
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(0, 5), (3, 0), (1, 1), (9, 37)])
-def test_spread_loops_may_have_symbolic_extents(rows, columns, run):
+def test_spread_loops_may_have_symbolic_extents(rows, columns, run, gpu):
     @T.prim_func
     def main(A: T.Buffer(("m", "n"), "int32")):
         with T.kernel():
@@ -61,7 +61,7 @@ def test_spread_loops_may_have_symbolic_extents(rows, columns, run):
 
     a = distinct(rows, columns)
     expected = a + np.add.outer(np.arange(rows) * 100, np.arange(columns))
-    run(main, "cuda", a)
+    run(main, gpu, a)
     np.testing.assert_array_equal(a, expected)
 
 
@@ -89,7 +89,7 @@ def test_one_thread_runs_tile_primitives_on_a_cpu_too(run):
         (T.thread, lambda t: t == 200),
     ],
 )
-def test_the_threads_that_pass_a_guard_share_all_the_work(group, condition, run):
+def test_the_threads_that_pass_a_guard_share_all_the_work(group, condition, run, gpu):
     @T.prim_func
     def main(A: T.Buffer((300,), "int32")):
         with T.kernel():
@@ -98,11 +98,11 @@ def test_the_threads_that_pass_a_guard_share_all_the_work(group, condition, run)
                 group.add(A, A, 7)
 
     a = distinct(300)
-    run(main, "cuda", a)
+    run(main, gpu, a)
     np.testing.assert_array_equal(a, distinct(300) + 7)
 
 
-def test_threads_that_have_returned_get_no_work(run):
+def test_threads_that_have_returned_get_no_work(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((2, 300), "int32"), n: T.int32):
         with T.kernel():
@@ -113,11 +113,11 @@ def test_threads_that_have_returned_get_no_work(run):
                 T.warp.add(A[warp, :], A[warp, :], 7)
 
     a = distinct(2, 300)
-    run(main, "cuda", a, 2)
+    run(main, gpu, a, 2)
     np.testing.assert_array_equal(a, distinct(2, 300) + 7)
 
 
-def test_a_jump_from_deep_in_a_branch_takes_threads_out_of_the_work(run):
+def test_a_jump_from_deep_in_a_branch_takes_threads_out_of_the_work(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((300,), "int32"), B: T.Buffer((64,), "int32"), n: T.int32):
         with T.kernel():
@@ -135,12 +135,12 @@ def test_a_jump_from_deep_in_a_branch_takes_threads_out_of_the_work(run):
                     break
 
     a, b = distinct(300), distinct(64)
-    run(main, "cuda", a, b, 3)
+    run(main, gpu, a, b, 3)
     np.testing.assert_array_equal(a, distinct(300) + 21)
     np.testing.assert_array_equal(b, distinct(64) + (np.arange(64) >= 50))
 
 
-def test_threads_need_only_agree_with_those_that_get_there(run):
+def test_threads_need_only_agree_with_those_that_get_there(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((3, 40), "int32"), Sums: T.Buffer((96,), "int32"), n: T.int32):
         with T.kernel():
@@ -152,7 +152,7 @@ def test_threads_need_only_agree_with_those_that_get_there(run):
 
     a, sums, expected = distinct(3, 40), np.zeros(96, "int32"), distinct(3, 40)
     expected[1] = 5
-    run(main, "cuda", a, sums, 2)
+    run(main, gpu, a, sums, 2)
     np.testing.assert_array_equal(a, expected)
     assert sums.sum() == sum(range(200))
 
@@ -253,7 +253,7 @@ def test_a_name_means_a_primitive_as_a_statement_and_a_function_as_a_value(run):
 @pytest.mark.parametrize(
     ("op", "dtype", "accum"), [("sum", "int32", True), ("max", "float16", False), ("min", "int8", True)]
 )
-def test_a_reduction_matches_numpy(op, dtype, accum, axes, layout, run):
+def test_a_reduction_matches_numpy(op, dtype, accum, axes, layout, run, gpu):
     a = distinct(16, 24, dtype=dtype) - np.array(200 * (op == "max"), dtype)
     total = getattr(a, op)(axes, keepdims=True).astype(dtype)
 
@@ -268,11 +268,11 @@ def test_a_reduction_matches_numpy(op, dtype, accum, axes, layout, run):
 
     b = distinct(*total.shape, dtype=dtype) * 9 + 1
     expected = getattr(np.stack([b, total]), op)(0) if accum else total
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     np.testing.assert_array_equal(b, expected)
 
 
-def test_lanes_reduce_their_own_buffers_together(run):
+def test_lanes_reduce_their_own_buffers_together(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((32, 2, 5), "int32"), B: T.Buffer((32, 2), "int32")):
         with T.kernel():
@@ -283,7 +283,7 @@ def test_lanes_reduce_their_own_buffers_together(run):
             T.copy(B[lane, :], total)
 
     a, b = distinct(32, 2, 5), np.zeros((32, 2), "int32")
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     np.testing.assert_array_equal(b, np.broadcast_to(a.sum((0, 2)), b.shape))
 
 
@@ -310,7 +310,7 @@ def test_a_softmax_stays_in_registers(run):
     assert "__shared__" not in source
 
 
-def test_a_tile_with_copies_updates_memory_once(run):
+def test_a_tile_with_copies_updates_memory_once(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((8, 6), "int32"), B: T.Buffer((8, 6), "int32")):
         with T.kernel():
@@ -323,11 +323,11 @@ def test_a_tile_with_copies_updates_memory_once(run):
 
     a, b = distinct(8, 6), distinct(8, 6)[::-1].copy()
     expected = a + b
-    run(main, "cuda", a, b)
+    run(main, gpu, a, b)
     np.testing.assert_array_equal(b, expected)
 
 
-def test_each_warp_works_on_its_own_part_of_a_blocks_tile(run):
+def test_each_warp_works_on_its_own_part_of_a_blocks_tile(run, gpu):
     @T.prim_func
     def main(A: T.Buffer((3, 4, 32), "int32")):
         with T.kernel():
@@ -341,7 +341,7 @@ def test_each_warp_works_on_its_own_part_of_a_blocks_tile(run):
     a, expected = distinct(3, 4, 32), distinct(3, 4, 32)
     expected[:, :2] = a[:, 2:] * np.arange(2, 5)[:, None, None]
     expected[1, 3, 8:16] = 0
-    run(main, "cuda", a)
+    run(main, gpu, a)
     np.testing.assert_array_equal(a, expected)
 
 

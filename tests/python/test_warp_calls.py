@@ -14,7 +14,7 @@ INTEGERS = ["int8", "uint16", "int32", "uint32", "int64", "uint64"]
 @pytest.mark.intrinsics(
     *(f"tvm_warp_{name}" for name in ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "activemask"))
 )
-def test_each_shuffle_reads_its_lane_within_a_group(run, dtype):
+def test_each_shuffle_reads_its_lane_within_a_group(run, gpu, dtype):
     a = np.random.default_rng(0).integers(-(2**62), 2**62, 64)
     a = (a > 0 if dtype == "bool" else a if dtype in INTEGERS else a / 2**55).astype(dtype)
 
@@ -28,12 +28,12 @@ def test_each_shuffle_reads_its_lane_within_a_group(run, dtype):
             B[3, t] = T.tvm_warp_shuffle_xor(T.uint32(0xFFFFFFFF), A[t], 9, 32, 32)
 
     b, t = np.zeros((4, 64), dtype), np.arange(64)
-    run(shuffles, "cuda", a, b)
+    run(shuffles, gpu, a, b)
     sources = [t // 16 * 16 + t * 3 % 16, np.where(t % 8 < 3, t, t - 3), np.where(t % 32 < 27, t + 5, t), t ^ 9]
     np.testing.assert_array_equal(b, a[np.array(sources)])
 
 
-def test_a_butterfly_gives_every_lane_the_sum_of_its_warp(run):
+def test_a_butterfly_gives_every_lane_the_sum_of_its_warp(run, gpu):
     @T.prim_func
     def sums(A: T.Buffer((3, 32), "int32")):
         for row in T.thread_binding(3, "threadIdx.y"):
@@ -45,14 +45,14 @@ def test_a_butterfly_gives_every_lane_the_sum_of_its_warp(run):
 
     a = (np.arange(96, dtype="int32").reshape(3, 32) - 40) ** 3
     expected = np.broadcast_to(a.sum(axis=1, keepdims=True), a.shape)
-    run(sums, "cuda", a)
+    run(sums, gpu, a)
     np.testing.assert_array_equal(a, expected)
 
 
 @pytest.mark.parametrize(
     ("bits", "dtype"), [(8, "int8"), (16, "float16"), (32, "int8"), (64, "float32"), (128, "int16"), (128, "float64")]
 )
-def test_copies_move_their_bits_with_a_barrier_between_threads(run, bits, dtype):
+def test_copies_move_their_bits_with_a_barrier_between_threads(run, gpu, bits, dtype):
     copy, width = getattr(T.cuda, f"copy_{bits}b"), bits // 8 // np.dtype(dtype).itemsize
 
     @T.prim_func
@@ -68,11 +68,11 @@ def test_copies_move_their_bits_with_a_barrier_between_threads(run, bits, dtype)
     assert f"tvm_builtin_copy_{bits}b" in source and source.count("__syncthreads") == 1
     a = (np.arange(37 * width) - 70).astype(dtype).reshape(37, width)
     b = np.zeros_like(a)
-    run(reverse, "cuda", a, b)
+    run(reverse, gpu, a, b)
     np.testing.assert_array_equal(b, a[::-1])
 
 
-def test_threads_fill_shared_memory_together_with_no_barrier_between_copies(run):
+def test_threads_fill_shared_memory_together_with_no_barrier_between_copies(run, gpu):
     @T.prim_func
     def reverse(A: T.Buffer((200,), "int32"), B: T.Buffer((64,), "int32")):
         S = T.alloc_shared((200,), "int32")
@@ -82,7 +82,8 @@ def test_threads_fill_shared_memory_together_with_no_barrier_between_copies(run)
             B[t] = S[199 - t * 3]
 
     a, b = np.arange(-50, 150, dtype="int32"), np.zeros(64, "int32")
-    assert run(reverse, "cuda", a, b).source.count("__syncthreads") == 1
+    source = run(reverse, gpu, a, b).source
+    assert gpu != "cuda" or source.count("__syncthreads") == 1
     np.testing.assert_array_equal(b, a[::-3][:64])
 
 

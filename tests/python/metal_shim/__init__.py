@@ -5,6 +5,8 @@
 
 import ctypes
 import functools
+import hashlib
+import os
 import platform
 import re
 import shutil
@@ -18,13 +20,14 @@ import treadle as td
 
 from .attributes import read_kernels
 
-__all__ = ["call", "launch", "read_kernels"]
+__all__ = ["CLANG", "call", "launch", "read_kernels"]
 
-_CLANG = next(filter(None, map(shutil.which, ["clang++-19", "clang++"])), None)
+CLANG = next(filter(None, (shutil.which(f"clang++-{version}") for version in range(19, 30))), None)
 
 _HERE = Path(__file__).parent
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "treadle-metal-shim"
 _KERNEL_OPTIONS = [
-    *("-x", "c++", "-std=c++14", "-O0", "-nostdinc", "-nostdlib", f"-I{_HERE}", "-fsigned-char", "-fno-builtin"),
+    *("-x", "c++", "-std=c++14", "-O0", "-nostdinc", "-nostdlib", "-I.", "-fsigned-char", "-fno-builtin"),
     "-Werror=double-promotion",
     *("-fsanitize=signed-integer-overflow,shift-exponent,array-bounds", "-fsanitize-minimal-runtime"),
     *(["-mf16c"] if platform.machine() == "x86_64" else []),
@@ -41,14 +44,18 @@ _MOST_FILLED = 1 << 20  # at each end, since the rest of a huge buffer takes no 
 
 
 def _load(text, options, mode=ctypes.DEFAULT_MODE):
-    assert _CLANG, "the tests of Metal need clang 19 or later"
-    with tempfile.TemporaryDirectory() as folder:
-        # The loader takes a path that it has seen for the library that it had then.
-        path = f"{folder}/{Path(folder).name}.so"
-        command = [_CLANG, "-shared", "-fPIC", "-o", path, *options, "-"]
-        result = subprocess.run(command, input=text, text=True, capture_output=True)
-        assert result.returncode == 0, f"{text[-20000:]}\n{result.stderr[:5000]}"
-        return ctypes.CDLL(path, mode)
+    assert CLANG, "the tests of Metal need clang 19 or later"
+    command = [CLANG, "-shared", "-fPIC", *options, "-"]
+    inputs = [*command, os.stat(CLANG).st_mtime, (_HERE / "metal_stdlib").read_text(), text]
+    path = _CACHE / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.so"
+    if not path.exists():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_CACHE) as folder:  # another process must not see half a library
+            built = Path(folder) / path.name
+            result = subprocess.run([*command, "-o", built], input=text, text=True, capture_output=True, cwd=_HERE)
+            assert result.returncode == 0, f"{text[-20000:]}\n{result.stderr[:5000]}"
+            built.replace(path)
+    return ctypes.CDLL(str(path), mode)
 
 
 @functools.cache
