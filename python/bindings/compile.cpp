@@ -3,7 +3,9 @@
 #include "driver/compile.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 
+#include "driver/named_rules.h"
 #include "registry.h"
 #include "values.h"
 
@@ -49,7 +51,8 @@ CudaCallbacks cuda_callbacks(const std::optional<nb::callable>& postprocess,
 
 nb::object compile_module(const Module& module, const std::string& target, bool auto_schedule, bool verify,
                           const std::map<std::string, int64_t>& choices, const std::optional<nb::callable>& observer,
-                          const std::optional<nb::callable>& postprocess, const std::optional<nb::callable>& compiler) {
+                          const std::optional<nb::callable>& postprocess, const std::optional<nb::callable>& compiler,
+                          const std::vector<std::pair<std::string, nb::callable>>& rules) {
   CompileOptions options{.auto_schedule = auto_schedule,
                          .choices = {choices.begin(), choices.end()},
                          .verifies = verify,
@@ -59,6 +62,12 @@ nb::object compile_module(const Module& module, const std::string& target, bool 
       const nb::gil_scoped_acquire held;
       (*observer)(std::string(step), Function(function));
     };
+  }
+  for (const auto& rule : rules) {
+    options.rules.push_back({rule.first, [&](const Function& function) {
+                               const nb::gil_scoped_acquire held;
+                               return nb::cast<std::optional<Function>>(rule.second(Function(function)));
+                             }});
   }
   runtime::Module compiled;
   {
@@ -93,12 +102,28 @@ void bind_compile(nb::module_& module) {
   module.def(
       "compile", compile_module, "module"_a, "target"_a, "auto_schedule"_a = true, "verify"_a = false,
       "choices"_a = std::map<std::string, int64_t>(), "observer"_a = nb::none(), "postprocess"_a = nb::none(),
-      "compiler"_a = nb::none(),
+      "compiler"_a = nb::none(), "rules"_a = nb::tuple(),
       nb::sig("def compile(module: IRModule, target: str, auto_schedule: bool = True, verify: bool = False, "
               "choices: dict[str, int] = {}, "
               "observer: collections.abc.Callable[[str, PrimFunc], object] | None = None, "
               "postprocess: collections.abc.Callable[[str, str], str] | None = None, "
-              "compiler: collections.abc.Callable[[str, str], tuple[bytes, bool]] | None = None) -> Executable"));
+              "compiler: collections.abc.Callable[[str, str], tuple[bytes, bool]] | None = None, "
+              "rules: collections.abc.Sequence[tuple[str, collections.abc.Callable[[PrimFunc], PrimFunc | None]]] = ()"
+              ") -> Executable"));
+
+  nb::enum_<NamedRule>(module, "NamedRule")
+      .value("matmul", NamedRule::matmul)
+      .value("low_batch_gemv", NamedRule::low_batch_gemv)
+      .value("gemv", NamedRule::gemv)
+      .value("reduction", NamedRule::reduction)
+      .value("general_reduction", NamedRule::general_reduction)
+      .value("rms_norm", NamedRule::rms_norm);
+  module.def(
+      "apply_named_rule",
+      [](NamedRule rule, const Function& function, const std::string& target) {
+        return apply_named_rule(rule, function, Target::parse(target));
+      },
+      "rule"_a, "function"_a, "target"_a, nb::call_guard<AtCaller>());
 }
 
 }  // namespace treadle::python

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "explanation.h"
 #include "foreign_tensor.h"
 #include "launch_description.h"
 #include "registry.h"
@@ -128,6 +129,12 @@ struct Executable {
     return to_dict(runtime::describe_launches(*entry, Arguments(entry->signature(), positional).values()));
   }
 
+  nb::object explain(const nb::kwargs& sizes) const {
+    if (entry) return python::explain(*module, entry->signature().name, sizes);
+    throw ArgumentError("this module has no entry function to explain")
+        .help("choose one of {} by name, as in `executable[name].explain()`", join(names()));
+  }
+
   void call(nb::handle positional, nb::handle named) const {
     require_entry();
     if (named && nb::len(named) != 0)
@@ -236,6 +243,7 @@ nb::object make_executable(runtime::Module module) {
 
 void bind_executable(nb::module_& module) {
   bind_timing(module);
+  bind_explanation(module);
   static const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
   nb::class_<Executable>(module, "Executable", nb::type_slots(slots), nb::is_weak_referenceable(),
                          "Compiled functions. Calling it runs the entry function.")
@@ -252,6 +260,8 @@ void bind_executable(nb::module_& module) {
           "Empty if there is no entry function.")
       .def_prop_ro("source", &Executable::source, nb::call_guard<nb::gil_scoped_release>(),
                    "The generated code: LLVM IR, CUDA C, OpenCL C, GLSL or Metal Shading Language.")
+      .def("explain", &Executable::explain, nb::sig("def explain(self, /, **sizes: int) -> Explanation"),
+           "The rule, launch and costs of each kernel. Symbolic sizes may be given by name. It compiles again.")
       .def("describe_launches", &Executable::describe_launches,
            nb::sig("def describe_launches(self, *arguments: object) -> dict[str, typing.Any]"),
            "For Metal: the source and the launches that a call with such arguments needs, as data that suits JSON.")

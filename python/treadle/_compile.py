@@ -1,11 +1,13 @@
 """From a function to something that can be called."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from treadle import _core, _registry
 from treadle._core import Executable, IRModule, PrimFunc
 from treadle._target import Target
+from treadle.dlight._apply import ScheduleRule, checked_rules, scheduled_by
 
 
 def compile(
@@ -13,12 +15,14 @@ def compile(
     target: Target | str | Mapping[str, object] | None = None,
     *,
     auto_schedule: bool = True,
+    rules: Iterable[ScheduleRule] = (),
     use_async_copy: bool = False,
 ) -> Executable:
     """Compiles a function, or all the functions of a module.
 
     The target defaults to the one in the program's `target` attribute, then to the current one, then to `"llvm"`.
-    A function with no schedule gets one, unless `auto_schedule` is false.
+    A function with no schedule gets that of the first of `rules` that fits, or else, unless `auto_schedule` is false,
+    the automatic one.
     With `use_async_copy`, the asynchronous stages of a software pipeline copy with `cp.async` where they can.
     """
     if not isinstance(program, PrimFunc | IRModule):
@@ -36,4 +40,8 @@ def compile(
         module = IRModule(functions, dict(module.attrs))
     verify = os.environ.get("TREADLE_VERIFY", "0") != "0"
     postprocess, compiler = _registry.cuda_postprocessor(), _registry.cuda_compiler()
-    return _core.compile(module, str(Target(target)), auto_schedule, verify, postprocess=postprocess, compiler=compiler)
+    target = Target(target)
+    own = [(type(rule).__name__, functools.partial(scheduled_by, rule, target)) for rule in checked_rules(rules)]
+    return _core.compile(
+        module, str(target), auto_schedule, verify, postprocess=postprocess, compiler=compiler, rules=own
+    )

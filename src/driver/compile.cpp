@@ -1,13 +1,9 @@
 #include "driver/compile.h"
 
 #include "codegen/llvm/jit.h"
-#include "driver/check_bounds.h"
-#include "driver/check_nesting.h"
 #include "driver/gpus.h"
-#include "driver/in_place.h"
 #include "driver/inline_calls.h"
-#include "driver/variants.h"
-#include "ir/verify.h"
+#include "driver/recipe.h"
 #include "rules/automatic.h"
 
 namespace treadle {
@@ -25,47 +21,29 @@ runtime::Program generate(Lowered lowered, const Target& target, const CompileOp
   return program;
 }
 
-/// What all the variants of one function are made from.
-struct Recipe {
-  Function function;
-  bool needs_schedule;
-  Interface interface;
-  Target target;
-  CompileOptions options;
+runtime::Program build(const Recipe& recipe, const Assumptions& assumptions) {
+  const auto schedule = [&](const Function& function) {
+    return recipe.needs_schedule ? schedule_stages({function, recipe.target, recipe.options.choices}) : function;
+  };
+  const SiteScope here(recipe.function.site);
+  return generate(recipe.lowered(assumptions, schedule, recipe.options.observer), recipe.target, recipe.options);
+}
 
-  runtime::Program build(const Assumptions& assumptions) const {
-    const SiteScope here(function.site);
-    Interface specialized_interface = interface;
-    Function specialized = specialize(function, assumptions, specialized_interface);
-    if (needs_schedule) specialized = schedule_stages({specialized, target, options.choices});
-    if (options.observer) options.observer("schedule", specialized);
-    const LowerOptions lowering{assumptions.has_small_sizes, options.verifies, options.observer};
-    return generate(lower(specialized, specialized_interface, target, lowering), target, options);
-  }
-};
-
-std::shared_ptr<const runtime::Function> compile_function(const Function& function, const Target& target,
-                                                          const CompileOptions& options) {
+void add_function(const Function& function, const Target& target, const CompileOptions& options,
+                  runtime::Module& module) {
   const SiteScope here(function.site);
-  verify(function);
-  check_nesting(function);
-  check_bounds(function);
-  const bool needs_schedule = options.auto_schedule && !has_schedule(function);
-  const auto recipe = std::make_shared<Recipe>(Recipe{needs_schedule ? fuse_producers(function) : function,
-                                                      needs_schedule, interface_of(function), target, options});
-  recipe->interface.signature.in_place = in_place_pairs(recipe->function);
-
+  const auto recipe = std::make_shared<Recipe>(recipe_for(function, target, options));
   std::vector<runtime::Variant> variants;
-  for (const Assumptions& assumptions :
-       assumptions_for(recipe->function, recipe->interface, needs_schedule && target.is_gpu())) {
+  for (const Assumptions& assumptions : recipe->variants()) {
     variants.push_back(
-        {guard_of(assumptions, recipe->function, recipe->interface), [=] { return recipe->build(assumptions); }});
+        {guard_of(assumptions, recipe->function, recipe->interface), [=] { return build(*recipe, assumptions); }});
   }
   const auto device = target.is_gpu() ? gpu_back_end(target.kind).device : runtime::Device::Kind::cpu;
   auto compiled = std::make_shared<const runtime::Function>(recipe->interface.signature, device, std::move(variants));
   compiled->program(0);
   recipe->options.observer = nullptr;
-  return compiled;
+  module.recipes[compiled->signature().name] = recipe;
+  module.functions.push_back(std::move(compiled));
 }
 
 }  // namespace
@@ -82,7 +60,7 @@ runtime::Module compile(const Module& module, const Target& target, const Compil
   for (const auto& [key, original] : exported.functions) {
     Function function = original;
     function.name = key;
-    compiled.functions.push_back(compile_function(function, resolved, options));
+    add_function(function, resolved, options, compiled);
     if (exported.functions.size() == 1 || key == "main") compiled.entry = key;
   }
   return compiled;

@@ -18,9 +18,17 @@ struct CudaCallbacks {
   std::function<Image(const std::string& source, const Target&)> compile;
 };
 
+/// It gives the function with a schedule, or nothing if it declines.
+struct UsersRule {
+  std::string name;
+  std::function<std::optional<Function>(const Function&)> apply;
+};
+
 struct CompileOptions {
   /// Whether a function with no schedule gets one.
   bool auto_schedule = true;
+  /// Tried in order on each function with no schedule, before the automatic one, and not kept.
+  std::vector<UsersRule> rules;
   RuleChoices choices;
   /// Check the IR after every pass.
   bool verifies = false;

@@ -49,7 +49,7 @@ class Specializer : public Rewriter {
   Specializer(const Function& function, const Assumptions& assumptions, Interface& interface)
       : assumptions_(assumptions) {
     for (const auto& [size, multiple] : assumptions.multiples) {
-      const Var count(fmt::format("{}_by_{}", size.name(), multiple), size.type());
+      const Var count(name_of_quotient(size, multiple), size.type());
       interface.derived[count] = floor_div(size, multiple);
       replace(size, count * multiple);
     }
@@ -85,6 +85,10 @@ std::vector<Assumptions> assumptions_for(const Function& function, const Interfa
   const VarMap<int64_t> multiples = row_multiples(function);
   if (!multiples.empty()) all.insert(all.begin(), {true, true, multiples, assumes_apart});
   return all;
+}
+
+std::string name_of_quotient(const Var& size, int64_t multiple) {
+  return fmt::format("{}_by_{}", size.name(), multiple);
 }
 
 std::optional<runtime::Formula> guard_of(const Assumptions& assumptions, const Function& function,

@@ -17,6 +17,9 @@ struct Assumptions {
 /// From the most special to the most general, which assumes nothing. `fuses_stages` is whether rules will schedule it.
 std::vector<Assumptions> assumptions_for(const Function& function, const Interface& interface, bool fuses_stages);
 
+/// Of the variable that stands for `size // multiple` in a specialised function.
+std::string name_of_quotient(const Var& size, int64_t multiple);
+
 /// The test that a call meets them, apart from having small sizes.
 std::optional<runtime::Formula> guard_of(const Assumptions& assumptions, const Function& function,
                                          const Interface& interface);

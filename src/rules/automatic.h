@@ -2,7 +2,9 @@
 
 #pragma once
 
-#include "rules/context.h"
+#include <functional>
+
+#include "rules/stage.h"
 #include "support/function_ref.h"
 
 namespace treadle {
@@ -13,8 +15,21 @@ bool has_schedule(const Function& function);
 
 Function fuse_producers(const Function& function);
 
-/// Schedules each stage by the first rule that fits it. Producers should have been fused.
-Function schedule_stages(const RuleContext& context);
+/// What became of some neighbouring stages.
+struct Decision {
+  static constexpr std::string_view kFallback = "fallback";
+  using Notes = std::vector<std::pair<std::string, std::string>>;
+
+  std::span<const Stage> stages;
+  std::string rule;
+  Notes facts;
+  Notes declined;  ///< each rule that was tried before, and its reason
+  Stmt body;
+};
+
+/// Schedules each stage by the first rule that fits it. Producers should have been fused. Loops that are bound to
+/// blocks stay so, and a stage with other loops of a kind is left to the fallback. `observer` may change the bodies.
+Function schedule_stages(const RuleContext& context, const std::function<void(Decision&)>& observer = {});
 
 /// A function's stages are the statements under its opening declarations, lets and root block. `change` gives the new
 /// stages, and may remove from `temporaries`, the compact buffers allocated there, those that they no longer use.

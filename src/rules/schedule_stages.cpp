@@ -5,23 +5,24 @@
 
 #include "ir/operators.h"
 #include "rules/automatic.h"
+#include "rules/bound_loops.h"
 #include "rules/fallback.h"
 #include "rules/rules.h"
 
 namespace treadle {
 namespace {
 
-struct NamedRule {
+struct ListedRule {
   std::string_view name;
   Rule* apply;
 };
 
-constexpr NamedRule kCpuRules[] = {
+constexpr ListedRule kCpuRules[] = {
     {"map", map_on_cpu},
 };
 
-constexpr NamedRule kGpuRules[] = {
-    {"few_rows", few_rows},
+constexpr ListedRule kGpuRules[] = {
+    {"few rows", few_rows},
     {"product on tensor cores", product_on_tensor_cores},
     {"contraction by threads", contraction_by_threads},
     {"reduction", reduce_on_gpu},
@@ -36,40 +37,65 @@ Verdict map_by(Stmt (*rule)(const FlatMap&, const RuleContext&, Analyzer&), cons
   return Scheduled{.body = flat.declare_views(rule(flat, context, analyzer))};
 }
 
+bool touches(const StorageUse& use, const Buffer& buffer) {
+  return use.read.contains(buffer->data) || use.written.contains(buffer->data);
+}
+
+bool has_loop_of_a_kind(const Stmt& nest) {
+  bool found = false;
+  walk(nest, [&](const For& loop) { found |= loop.kind != LoopKind::serial; });
+  return found;
+}
+
 class StageScheduler {
  public:
-  explicit StageScheduler(const RuleContext& context)
+  using Observer = std::function<void(Decision&)>;
+
+  /// With `around`, the stages are one iteration of its loops.
+  StageScheduler(const RuleContext& context, const Observer& observer, const BoundNest* around = nullptr)
       : context_(context),
+        observer_(observer),
+        around_(around),
         sizes_(layout_variables(context.function)),
         host_(context.function),
         as_written_(context.function, Arithmetic::indices),
         analyzer_(context.function, Arithmetic::values) {
     for (const Parameter& parameter : context.function.parameters) parameters_.insert(parameter.var);
+    for (const For& loop : around ? around->loops : std::vector<For>()) {
+      sizes_.insert(loop.var);
+      as_written_.bind_range(loop.var, loop.extent);
+      analyzer_.bind_range(loop.var, loop.extent);
+    }
   }
 
-  std::vector<Stmt> schedule(std::vector<Stmt> nests, BufferSet& temporaries) {
+  /// A kernel is absent if it cannot run under the loops around.
+  std::vector<Stmt> schedule(std::vector<Stmt> nests, const BufferSet& temporaries) {
     // A jump out of the function crosses stages, so they must stay together.
     if (const Stmt whole = sequence(nests); jumps_out(whole)) nests = {whole};
     std::vector<Stage> stages;
     for (const Stmt& nest : nests) stages.push_back(recognise(nest));
     std::vector<Stmt> kernels;
     for (std::span<const Stage> rest = stages; !rest.empty();) {
-      const Scheduled scheduled = schedule_front({rest, temporaries, parameters_});
-      kernels.push_back(scheduled.body);
-      rest = rest.subspan(scheduled.stages);
+      const SiteScope here(rest.front().nest.site());
+      if (const Stmt finished = finish_bound(rest.front(), stages, temporaries)) {
+        kernels.push_back(finished);
+        rest = rest.subspan(1);
+        continue;
+      }
+      Decision decision = decide({rest, temporaries, parameters_});
+      if (observer_ && decision.body) observer_(decision);
+      kernels.push_back(decision.body);
+      rest = rest.subspan(decision.stages.size());
     }
-    StorageUse use = storage_use(sequence(kernels));
-    walk(sequence(kernels), [&](const View& view) { use.read.insert(view.buffer->data); });
-    std::erase_if(temporaries, [&](const Buffer& buffer) {
-      return !use.read.contains(buffer->data) && !use.written.contains(buffer->data);
-    });
     return kernels;
   }
 
  private:
   Stage recognise(const Stmt& nest) {
     const SiteScope here(nest.site());
-    Stage stage{nest, storage_use(nest), as_map(nest, sizes_, as_written_)};
+    Stage stage{nest, storage_use(nest)};
+    if (has_loop_of_a_kind(nest)) return stage;
+    stage.map = as_map(nest, sizes_, as_written_);
     if (stage.map && !admit(stage.map->axes)) stage.map.reset();
     if (!stage.map && context_.target.is_gpu()) stage.reduction = as_reduction(nest, sizes_, as_written_);
     if (stage.reduction && !(admit(stage.reduction->axes) && admit(stage.reduction->summed))) stage.reduction.reset();
@@ -83,18 +109,48 @@ class StageScheduler {
            std::ranges::all_of(axes, [&](const Axis& axis) { return host_.can_evaluate(axis.extent); });
   }
 
-  Scheduled schedule_front(const Stages& stages) {
-    const Stmt& first = stages.rest.front().nest;
-    const SiteScope here(first.site());
-    using Rules = std::span<const NamedRule>;
-    for (const NamedRule& rule : context_.target.is_gpu() ? Rules(kGpuRules) : Rules(kCpuRules)) {
-      Verdict verdict = rule.apply(stages, context_, analyzer_);
-      if (auto* scheduled = std::get_if<Scheduled>(&verdict)) return std::move(*scheduled);
+  Decision decide(const Stages& stages) {
+    const auto placed = [&](const Stmt& kernels) { return around_ ? around_->launch(kernels) : kernels; };
+    Decision::Notes declined;
+    using Rules = std::span<const ListedRule>;
+    for (const auto& [name, apply] : context_.target.is_gpu() ? Rules(kGpuRules) : Rules(kCpuRules)) {
+      Verdict verdict = apply(stages, context_, analyzer_);
+      auto* const scheduled = std::get_if<Scheduled>(&verdict);
+      if (const Stmt body = scheduled ? placed(scheduled->body) : Stmt()) {
+        return {stages.rest.first(scheduled->stages), std::string(name), std::move(scheduled->facts), declined, body};
+      }
+      declined.emplace_back(name, scheduled ? "it needs the host for each iteration of the bound loops"
+                                            : std::get<Declined>(verdict).reason);
     }
-    return {.body = spread_nest(first, context_.target, host_, as_written_)};
+    const Stmt body = placed(spread_nest(stages.rest.front().nest, context_.target, host_, as_written_));
+    return {stages.rest.first(1), std::string(Decision::kFallback), {}, declined, body};
+  }
+
+  /// Nothing unless the stage's outer loops are bound to blocks, and all that is under them can be scheduled.
+  Stmt finish_bound(const Stage& stage, const std::vector<Stage>& all, BufferSet temporaries) {
+    const std::vector<BoundNest> parts = as_bound_nests(stage.nest, as_written_);
+    if (parts.empty()) return {};
+    for (const Stage& other : all) {
+      std::erase_if(temporaries, [&](const Buffer& buffer) { return &other != &stage && touches(other.use, buffer); });
+    }
+    // The user's loops are what fills the GPU, and the host cannot describe each iteration's operands to TMA.
+    Target share = context_.target;
+    share.processors = 1;
+    if (share.kind == TargetKind::cuda) share.arch = fmt::format("sm_{}", share.compute_capability());
+    const RuleContext context{context_.function, share, context_.choices};
+    std::vector<Stmt> kernels;
+    for (const BoundNest& part : parts) {
+      for (const Stmt& kernel : StageScheduler(context, observer_, &part).schedule(part.stages, temporaries)) {
+        if (!kernel) return {};
+        kernels.push_back(kernel);
+      }
+    }
+    return sequence(kernels);
   }
 
   const RuleContext& context_;
+  const Observer& observer_;
+  const BoundNest* around_;
   VarSet sizes_;
   VarSet parameters_;
   Host host_;
@@ -112,9 +168,13 @@ Verdict map_on_gpu(const Stages& stages, const RuleContext& context, Analyzer& a
   return map_by(schedule_gpu_map, stages, context, analyzer);
 }
 
-Function schedule_stages(const RuleContext& context) {
+Function schedule_stages(const RuleContext& context, const std::function<void(Decision&)>& observer) {
   return rewrite_stages(context.function, [&](std::vector<Stmt> nests, BufferSet& temporaries) {
-    return StageScheduler(context).schedule(std::move(nests), temporaries);
+    const std::vector<Stmt> kernels = StageScheduler(context, observer).schedule(std::move(nests), temporaries);
+    StorageUse use = storage_use(sequence(kernels));
+    walk(sequence(kernels), [&](const View& view) { use.read.insert(view.buffer->data); });
+    std::erase_if(temporaries, [&](const Buffer& buffer) { return !touches(use, buffer); });
+    return kernels;
   });
 }
 

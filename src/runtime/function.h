@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -13,6 +14,10 @@
 #include "runtime/plan.h"
 #include "runtime/registry.h"
 #include "runtime/small_buffer.h"
+
+namespace treadle {
+struct Recipe;
+}
 
 namespace treadle::runtime {
 
@@ -102,6 +107,8 @@ class Call {
 struct Module {
   std::vector<std::shared_ptr<const Function>> functions;
   std::string entry;  ///< the name of the function that a call of the module runs; empty if there is none
+  /// What the compiler made each function from, by name. The runtime does not look inside.
+  std::map<std::string, std::shared_ptr<const Recipe>> recipes;
 
   /// By the name in its signature. Null if there is no such function.
   std::shared_ptr<const Function> find(std::string_view name) const;
