@@ -20,10 +20,14 @@ export CXX := c++
 endif
 
 BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libfmt-dev \
-                  nlohmann-json3-dev libgtest-dev python3-dev python3-venv
+                  nlohmann-json3-dev libgtest-dev python3-dev python3-venv \
+                  glslang-dev glslang-tools spirv-tools libvulkan-dev opencl-c-headers
+# OpenCL and Vulkan drivers for the CPU, their checkers, and the compiler of the Metal shim.
+TEST_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd oclgrind mesa-vulkan-drivers vulkan-validationlayers clang-19
 CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test fuzz sanitize lint format bench wheel clean build-packages lint-packages sanitize-packages
+.PHONY: build demo test fuzz sanitize lint format bench wheel clean
+.PHONY: build-packages test-packages lint-packages sanitize-packages
 
 build: $(BUILD)/.configured | build-packages
 	$(BIN)/cmake --build --preset dev --parallel $$(nproc)
@@ -31,16 +35,16 @@ build: $(BUILD)/.configured | build-packages
 demo: build
 	$(BIN)/python -m treadle.demo
 
-test: build
+test: build test-packages
 	$(BUILD)/tests/cpp/treadle_tests --gtest_brief=1
-	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -q -n $$(nproc) --dist worksteal $(PYTEST_ARGS)
 
 fuzz: SEED := $(shell date +%s)
 fuzz: EXAMPLES := 5000
 fuzz: JOBS := 1
-fuzz: WITHOUT_NVRTC := TREADLE_SIMULATE=cuda TREADLE_NVRTC_DIR=/nonexistent
+fuzz: WITHOUT_NVRTC := TREADLE_TEST_TARGETS=llvm,cuda TREADLE_SIMULATE=cuda TREADLE_NVRTC_DIR=/nonexistent
 fuzz: SIZE = $(if $(SCHEDULES),SCHEDULES=$(SCHEDULES),EXAMPLES=$(EXAMPLES))
-fuzz: build
+fuzz: build test-packages
 	@echo "To repeat this run: make fuzz SEED=$(SEED) $(SIZE) JOBS=$(JOBS)"
 	seq $(SEED) $$(($(SEED) + $(JOBS) - 1)) | xargs -P $(JOBS) -I {} \
 	    env TREADLE_FUZZ_SEED={} TREADLE_FUZZ_$(SIZE) $(if $(SCHEDULES),$(WITHOUT_NVRTC)) \
@@ -60,7 +64,7 @@ sanitize: $(SANITIZED)/.configured
 	cp $(SANITIZED)/module/_core.*.so $(SANITIZED)/treadle
 	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
 	    ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 PYTHONPATH=$(CURDIR)/$(SANITIZED) \
-	    TREADLE_SIMULATE=cuda TREADLE_FUZZ_EXAMPLES=$(EXAMPLES) \
+	    TREADLE_SIMULATE=cuda TREADLE_TEST_TARGETS=llvm,cuda TREADLE_FUZZ_EXAMPLES=$(EXAMPLES) \
 	    $(BIN)/python -m pytest -q --capture=sys tests/python/test_random.py tests/python/test_simulat*.py \
 	    -k 'not (has_not_started and True) and not each_random_step' $(PYTEST_ARGS)
 
@@ -90,6 +94,9 @@ clean:
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(TEST_PACKAGES)
 
 lint-packages:
 	@scripts/install-packages clang-format-19 clang-tidy-22 || scripts/install-packages clang-format-19 clang-tidy-19
