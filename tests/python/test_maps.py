@@ -38,7 +38,11 @@ def cuda_source(tensors):
         ((67, 131), (1, 0), "float16", True),
         ((128, 272), (1, 0), "int8", False),
         ((72, 136), (1, 0), "float16", True),
+        ((131, 259), (1, 0), "int8", False),
+        ((191, 69), (1, 0), "float16", False),
+        ((65, 3, 77), (2, 1, 0), "int16", True),
         ((130, 66), (1, 0), "float64", False),
+        ((33, 17), (1, 0), "float64", False),
         ((1000, 3), (1, 0), "float32", False),
         ((3, 1000), (1, 0), "uint8", False),
         ((3, 20, 5, 36), (0, 2, 3, 1), "float32", False),
@@ -75,6 +79,26 @@ def test_pads_a_transposed_matrix(run, target, symbolic):
     a = distinct((70, 100))
     expected = np.pad(a.T, ((2, 1), (5, 3)), constant_values=-1)
     check(run, target, [A, te.compute((n + 3, m + 8), element, "B")], [a], expected)
+
+
+@pytest.mark.parametrize(("columns", "symbolic"), [(272, False), (2051, False), (160, True), (5, True)])
+def test_interleaves_and_pads_rows_of_bytes(run, target, columns, symbolic):
+    (n,) = sizes_for([columns], symbolic)
+    A = te.placeholder((12, n), "int8", "A")
+
+    def element(i, j, row):
+        return te.if_then_else(te.all(j >= 3, j < n + 3), A[4 * i + row, j - 3], te.const(-5, "int8"))
+
+    a = distinct((12, columns), "int8")
+    expected = np.pad(a.reshape(3, 4, -1).transpose(0, 2, 1), ((0, 0), (3, 2), (0, 0)), constant_values=-5)
+    check(run, target, [A, te.compute((3, n + 5, 4), element, "B")], [a], np.ascontiguousarray(expected))
+
+
+def test_rows_of_odd_length_are_transposed_in_whole_vectors():
+    A = te.placeholder((1001, 515), "int8", "A")
+    source = cuda_source([A, te.compute((515, 1001), lambda i, j: A[j, i], "B")])
+    assert "*(const uint4*)&A[" in source
+    assert "*(uint4*)&B[" in source
 
 
 @pytest.mark.parametrize(("rows", "columns", "per_word", "bits"), [(300, 72, 10, 3), (264, 67, 8, 4), (45, 130, 3, 9)])
