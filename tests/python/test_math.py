@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+from treadle import te
 from treadle.script import tirx as T
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numerics.md"
@@ -139,6 +140,15 @@ def test_a_constant_power_is_arithmetic_within_the_bound(run, exponent, dtype):
     with np.errstate(all="ignore"):
         exact = np.power(x.astype(WIDER[dtype]), np.full(x.shape, exponent, WIDER[dtype]))
         assert_within(stated_bound("pow", "llvm", dtype), result, exact)
+
+
+def test_one_plus_tanh_keeps_its_absolute_bound_on_cuda(run):
+    x = np.concatenate([special_values("float32"), np.linspace(-50, 50, 200_001, dtype="float32")])
+    X = te.placeholder(x.shape, "float32", "X")
+    result = np.empty_like(x)
+    executable = run(te.create_prim_func([X, te.compute(X.shape, lambda i: te.tanh(X[i]) + 1)]), "cuda", x, result)
+    assert "tanhf" not in executable.source
+    np.testing.assert_allclose(result, 1 + np.tanh(x.astype("float64")), rtol=0, atol=2**-21)
 
 
 @pytest.mark.parametrize("dtype", WIDER)

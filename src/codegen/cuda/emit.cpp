@@ -73,6 +73,17 @@ bool shares_plain_data(const Stmt& body) {
   return reaches_peer || std::ranges::any_of(stored, [&](const Var& data) { return loaded.contains(data); });
 }
 
+/// `x`, if the node is `1 + tanh(x)` in float32.
+Expr argument_of_raised_tanh(const Binary& node) {
+  if (node.op != BinaryOp::add || node.a.type() != kFloat32) return {};
+  for (const auto& [one, other] : {std::tie(node.a, node.b), std::tie(node.b, node.a)}) {
+    const auto* number = one.as<FloatImm>();
+    const auto* call = other.as<Call>();
+    if (number && number->value == 1 && call && call->intrinsic == Intrinsic::tanh) return call->operands[0];
+  }
+  return {};
+}
+
 class CudaDialect final : public c::Dialect {
  public:
   explicit CudaDialect(const Target& target)
@@ -145,6 +156,7 @@ class CudaDialect final : public c::Dialect {
   std::optional<Code> in_one_step(const Binary& node, FunctionRef<Code(const Expr&)> code) override {
     const DataType type = node.a.type();
     if (type.is_vector()) return call_to(helpers_.pair_operator(node.op, type.element()), {code(node.a), code(node.b)});
+    if (const Expr argument = argument_of_raised_tanh(node)) return call_to(helpers_.one_plus_tanh(), {code(argument)});
     const auto* masked = node.a.as<Binary>();
     if (type != kUInt32 || !masked || masked->op != BinaryOp::bit_and || !as_int(masked->b)) return std::nullopt;
     if (node.op == BinaryOp::bit_xor && as_int(node.b)) {

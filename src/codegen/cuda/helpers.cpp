@@ -142,12 +142,25 @@ std::string Helpers::extreme(BinaryOp op, DataType real) {
   return name;
 }
 
-// The power is never above 1, so a result that is subnormal is not lost to an overflow.
+// The power is never above 1, so a result that is subnormal is not lost to an overflow, and the divisor needs none of
+// a full division's care.
 std::string Helpers::sigmoid(DataType real) {
-  define_function(fmt::format("{0} sigmoid({0} a)", type(real)),
-                  fmt::format("{0} power = exp{1}(-fabs{1}(a));\n  return (a < 0 ? power : 1) / (1 + power);",
-                              type(real), real == kFloat32 ? "f" : ""));
+  define_function(fmt::format("{0} sigmoid({0} a)", type(real)), real == kFloat32
+                                                                     ? R"(float power = expf(-fabsf(a)), share;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(1 + power));
+  return a < 0 ? power * share : share;)"
+                                                                     : R"(double power = exp(-fabs(a));
+  return (a < 0 ? power : 1) / (1 + power);)");
   return "sigmoid";
+}
+
+// 2 / (1 + e^-2a) takes a third of the instructions of `tanhf`, and nothing cancels in it.
+std::string Helpers::one_plus_tanh() {
+  define_function("float one_plus_tanh(float a)",
+                  R"(asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * -2.88539008f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(fmaf(a, 0.5f, 0.5f)));
+  return a;)");
+  return "one_plus_tanh";
 }
 
 std::string Helpers::magnitude(DataType whole) {

@@ -12,7 +12,8 @@ namespace treadle::cuda {
 
 /// The names that helpers may take, separated by spaces.
 inline constexpr std::string_view kHelperNames =
-    "half bfloat16 as_half as_bfloat16 to_half to_bfloat16 to_float minimum maximum sigmoid magnitude dynamic_shared "
+    "half bfloat16 as_half as_bfloat16 to_half to_bfloat16 to_float minimum maximum sigmoid one_plus_tanh magnitude "
+    "dynamic_shared "
     "e4m3 e5m2 as_e4m3 as_e5m2 atomicAdd atomicCAS shared_address in_peer grid_sync TensorMap clock64";
 
 inline constexpr std::string_view kCopyPrefix = "tvm_builtin_copy_";
@@ -46,6 +47,7 @@ class Helpers {
   /// `min` or `max` of floats: NaN if either is.
   std::string extreme(BinaryOp op, DataType real);
   std::string sigmoid(DataType real);
+  std::string one_plus_tanh();
   /// `abs` of an int32 or int64, defined for the smallest one too.
   std::string magnitude(DataType whole);
   std::string dynamic_shared(int alignment);
