@@ -97,7 +97,7 @@ std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& 
     for (const Shared shared : {Shared::none, Shared::left, Shared::right}) {
       if (shared != Shared::none && !(product.left.dense() && product.right.dense())) continue;
       tiling.shared = shared;
-      for (tiling.parts = 1; tiling.parts <= kMostParts; tiling.parts *= 2) all.push_back(tiling);
+      for (tiling.parts = 1; tiling.parts <= kMostParts; tiling.parts += tiling.parts / 4 + 1) all.push_back(tiling);
     }
   }
   if (all.empty()) return std::nullopt;
