@@ -1,4 +1,4 @@
-"""Runs many elementwise expressions as one kernel, or as few as the target allows, so that a test of them all costs one compile."""
+"""Runs many elementwise expressions in as few kernels as the target allows, so that they share one compile."""
 
 import ml_dtypes
 import numpy as np

@@ -5,7 +5,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import treadle as td
 from treadle._bench import WORKLOADS, Trial, WrongResult, find_workload, method, open_machine, other_gpus, peers
 from treadle._bench.machines import copy_kernel
 from treadle._bench.report import Bar, Report, Row

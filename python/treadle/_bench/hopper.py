@@ -49,7 +49,7 @@ def main() -> int:
     gpu = Gpu()
     report = Report(options.out, gpu.description)
     for size in options.sizes:
-        products = {
+        products: dict[str, Callable[..., object]] = {
             "treadle": td.compile(matmul(size, size, size), "cuda"),
             "torch": lambda a, b, c: gpu.xp.mm(a, b, out=c),
         }

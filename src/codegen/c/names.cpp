@@ -64,7 +64,7 @@ std::string Names::claim(std::string_view wanted) {
   std::string stem = sanitized(wanted);
   // A suffix adds an underscore.
   const auto starts_stem = [&](const std::string& prefix) { return (stem + "_").starts_with(prefix); };
-  if (std::ranges::any_of(forbidden_, starts_stem)) stem.insert(0, "v");
+  if (std::ranges::any_of(forbidden_, starts_stem)) stem.insert(stem.begin(), 'v');
   std::string name = stem;
   while (!taken_.try_emplace(name).second) name = fmt::format("{}_{}", stem, ++taken_[stem]);
   const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
