@@ -41,14 +41,20 @@ _LACKS = {
     "opencl": ["assert"],
     "metal": ["float64", "printf", "assert", "64-bit atomics"],
 }
+_ONLY_NVIDIAS = ["cuda.elect_sync"]  # which one case of a test uses
 
 
-def lacks(target, feature):
-    return feature in _LACKS.get(target.split()[0], [])
+def types_on(target, types):
+    """Those that the target has, for a test that covers several in one program."""
+    return [dtype for dtype in types if dtype not in _LACKS.get(target.split()[0], [])]
 
 
 def lack_named_by(error, target):
     """What the target lacks, if that is why the program was refused."""
     reason = str(error).partition("\n")[0]
-    named = (feature for feature in _LACKS.get(target.split()[0], []) if re.search(rf"\bno `?{feature}\b", reason))
+    named = (
+        feature
+        for feature in [*_LACKS.get(target.split()[0], []), *_ONLY_NVIDIAS]
+        if re.search(rf"\bno `?{feature}\b", reason)
+    )
     return next(named, None)

@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from lanewise import FLOATS, array, assert_same, evaluate
+from targets import types_on
 
 from treadle import te
 from treadle.script import tirx as T
@@ -111,8 +112,10 @@ LITERALS = {
 
 
 def test_literals_come_back_bit_for_bit(run, target):
-    cases = {f"{dtype} {value}": (value, dtype) for dtype, values in LITERALS.items() for value in values}
-    actual = evaluate(run, target, lambda _: {name: te.const(*case) for name, case in cases.items()}, np.zeros(1))
+    cases = {f"{dtype} {value}": (value, dtype) for dtype in types_on(target, LITERALS) for value in LITERALS[dtype]}
+    actual = evaluate(
+        run, target, lambda _: {name: te.const(*case) for name, case in cases.items()}, np.zeros(1, "int32")
+    )
     assert_same(actual, {name: array([value], dtype) for name, (value, dtype) in cases.items()})
 
 
@@ -126,10 +129,10 @@ def test_round_sends_ties_to_even_whether_folded_or_run(run, target):
     assert actual["run"].tolist() == [actual[value][0] for value in values] == [4, 6, -6]
 
 
-def foldable(a, b):
+def foldable(a, b, target):
     names = ["add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge"]
     binary, unary = ["min", "max", "div"], ["abs"]
-    casts = ["bool", *FLOATS]
+    casts = types_on(target, ["bool", *FLOATS])
     if a.dtype in FLOATS:
         binary += ["fmod", "copysign"]
         unary += ["sqrt", "floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite"]
@@ -154,7 +157,8 @@ def test_folding_gives_what_the_run_gives(run, target, dtype):
         values = [value for value in (np.iinfo(dtype).min, -7, -1, 1, 3, 100, np.iinfo(dtype).max) if value != 0]
         values = [value for value in values if value >= np.iinfo(dtype).min]
     cases = list(itertools.product(values, repeat=2))
-    folded = [foldable(te.const(a, dtype), te.const(b, dtype)) for a, b in cases]
+    folded = [foldable(te.const(a, dtype), te.const(b, dtype), target) for a, b in cases]
     number = {name: float if value.dtype in FLOATS else int for name, value in folded[0].items()}
     expected = {name: array([number[name](row[name]) for row in folded], folded[0][name].dtype) for name in number}
-    assert_same(evaluate(run, target, foldable, *np.ascontiguousarray(array(cases, dtype).T)), expected)
+    operands = np.ascontiguousarray(array(cases, dtype).T)
+    assert_same(evaluate(run, target, lambda a, b: foldable(a, b, target), *operands), expected)

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from lanewise import assert_same, evaluate
+from targets import TARGET_CASES, types_on
 
 import treadle as td
 from treadle import te
@@ -36,12 +37,12 @@ def rounded(x, dtype):
 
 
 # A GPU has an instruction for this from sm_89 on.
-@pytest.mark.parametrize("target", ["llvm", "llvm -mcpu=x86-64", "cuda -arch=sm_80", "cuda"])
+@pytest.mark.parametrize("target", [*TARGET_CASES, "llvm -mcpu=x86-64", "cuda -arch=sm_80"])
 def test_every_value_widens_exactly(run, target, dtype):
     if "sm_80" in target and not td.cuda().is_simulated:
         pytest.skip("the GPU may not run another architecture's code")
     x = all_values(dtype)
-    types = ["float16", "bfloat16", "float32", "float64", "bool", *FLOAT8]
+    types = types_on(target, ["float16", "bfloat16", "float32", "float64", "bool", *FLOAT8])
     actual = evaluate(run, target, lambda a: {name: a.astype(name) for name in types}, x)
     assert_same(actual, {name: x.astype("float64").astype(name) for name in types})
 

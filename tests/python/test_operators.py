@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from lanewise import FLOATS, INTEGERS, array, assert_same, evaluate
+from targets import types_on
 
 from treadle import te
 
@@ -155,7 +156,7 @@ def test_math_functions_are_within_a_few_ulps(run, target, dtype):
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])
 def test_casts_match_numpy(run, target, dtype):
-    types = ["bool", *INTEGERS, *FLOATS]
+    types = types_on(target, ["bool", *INTEGERS, *FLOATS])
     x = floats(dtype) if dtype in FLOATS else integers("int8") > 1 if dtype == "bool" else integers(dtype)
     x = np.tile(x, 3)
     actual = evaluate(run, target, lambda a: {to: a.astype(to) for to in types}, x)
@@ -177,6 +178,8 @@ def test_casts_match_numpy(run, target, dtype):
     ],
 )
 def test_reinterpret_keeps_every_bit(run, target, types):
+    types = types_on(target, types)
+
     def ours(*values):
         return {(value.dtype, to): te.reinterpret(to, value) for value in values for to in types}
 

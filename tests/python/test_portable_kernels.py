@@ -11,7 +11,7 @@ from treadle.script import tirx as T
 
 WORDS = [
     "kernel global local constant private generic read_only pipe half uchar float4 uint3 size_t barrier get_local_id",
-    "from_half to_half vload_half any_ushort as_float A A_offset dynamic_shared INT_MAX M_PI FLT_MAX CLK_LOCAL_MEM_FENCE",
+    "from_half to_half vload_half any_ushort as_float A A_offset dynamic_shared INT_MAX M_PI CLK_LOCAL_MEM_FENCE",
     "cl_khr_fp64 image2d_t sampler_t isnan exp max step select device thread scalars shared buffer gl_WorkGroupID",
 ]
 

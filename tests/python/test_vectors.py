@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from lanewise import FLOATS, INTEGERS, array, assert_same
+from targets import types_on
 
 import treadle as td
 from treadle import te
@@ -59,7 +60,7 @@ def test_lanes_are_gathered_broadcast_guarded_and_computed(run, target, dtype, l
             "chosen": choose(where[i] % 3 == 0, a[i], a[i + 1]),
             "compared": a[i] < a[i + 1],
         }
-        results |= {other: cast(a[i], other) for other in ("bool", "int8", "int64", "float16", "bfloat16", "float64")}
+        results |= {other: cast(a[i], other) for other in types_on(target, ["bool", "int8", "int64", *FLOATS])}
         if dtype == "bool":
             return results | {"xor": a[i] ^ a[i + 1]}
         results |= {"sum": a[i] + a[i + 1], "product": a[i] * a[i + 1], "most": xp.maximum(a[i], a[i + 1])}

@@ -120,6 +120,11 @@ class OpenClDialect final : public c::Dialect {
     return {fmt::format("({})({})", type_name(type), c::listed(lanes, kLongestLaneList)), c::Binding::unary};
   }
 
+  /// PoCL's float64 `exp` overflows too soon.
+  bool lacks(Intrinsic function, DataType type) const override {
+    return Dialect::lacks(function, type) || (function == Intrinsic::exp && type == kFloat64);
+  }
+
   Code intrinsic(const Call& call, const std::vector<Code>& operands) override {
     switch (call.intrinsic) {
       case Intrinsic::cta_sync: return call_to("barrier", {{"CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"}});
