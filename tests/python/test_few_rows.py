@@ -110,6 +110,14 @@ def test_parts_of_the_depth_meet_in_a_cluster_if_there_are_any(call, simulated, 
     assert_is_product(arrays[-1], arrays[0], weights)
 
 
+@pytest.mark.parametrize(("m", "along"), [(1, "k"), (5, "n")])
+def test_float32_rows_are_left_to_rules_that_every_gpu_has(run, gpu, m, along):
+    tensors, make_arrays = packed("float32", m, 37, 200, along=along)
+    arrays, weights = make_arrays()
+    assert not is_taken(run(te.create_prim_func(tensors), gpu, *arrays))
+    assert_is_product(arrays[-1], arrays[0], weights)
+
+
 def test_symbolic_sizes_may_be_odd_zero_or_large(call):
     tensors, make_arrays = packed("float16", *(te.var(name) for name in "mnk"))
     executable = compiled(tensors, most_rows=64)
