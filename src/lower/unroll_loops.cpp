@@ -3,7 +3,8 @@
 //   for i in T.unroll(2):       =>      B[0] = A[0]
 //     B[i] = A[i]                       B[1] = A[1]
 //
-// Serial loops under an `unroll_steps` hint that are short enough become `unrolled`.
+// Serial loops under an `unroll_steps` hint that are short enough become `unrolled`. A hint of 1 stays, and asks
+// the back end not to unroll the loop either.
 // Leaves alone, as a request to the back end: those, and loops that have many statements or that jump.
 // Makes serial: a loop whose code would grow too large.
 
@@ -49,7 +50,8 @@ class Unroller : public Rewriter {
     }
     For loop = *stmt.as<For>();
     const int outer_limit = step_limit_;
-    if (loop.unroll_steps != 0) step_limit_ = std::exchange(loop.unroll_steps, 0);
+    if (loop.unroll_steps != 0) step_limit_ = loop.unroll_steps;
+    if (loop.unroll_steps != 1) loop.unroll_steps = 0;
     const Measures before = std::exchange(so_far_, {});
     loop.body = (*this)(loop.body);
     const Measures body = std::exchange(so_far_, before);

@@ -86,7 +86,7 @@ def packed(dtype, m, n, k, bits=4, group=32, along="k"):
         ("bfloat16", 1, 48, 768, 4, 128, "k", {"runs": 2, "teams": 2}),
         ("float16", 13, 37, 717, 4, 64, "k", {"team_warps": 2, "teams": 2, "column_tiles": 1, "stages": 2}),
         ("bfloat16", 5, 72, 530, 4, 32, "n", {"column_tiles": 4, "teams": 3}),
-        ("float16", 41, 50, 350, 3, 40, "k", {"block_rows": 16}),
+        ("float16", 41, 50, 350, 3, 40, "k", {"tile_rows": 16}),
         ("bfloat16", 2, 40, 256, 2, 64, "n", {}),
         ("bfloat16", 9, 50, 300, 8, 12, "k", {"parts": 3, "teams": 2}),
     ],

@@ -97,6 +97,7 @@ class Dialect {
   virtual std::vector<Code> failure(const std::string& message);
   /// The line before a loop that is to be unrolled.
   virtual std::string_view unroll_hint() { return "#pragma unroll"; }
+  virtual bool unrolls_unasked() const { return false; }
   /// The lines before and after statements that are to be optimised apart from those around them, if they can be.
   virtual std::optional<std::pair<std::string, std::string>> compiled_apart() { return std::nullopt; }
   /// What comes before the result type of a helper function, with a space after it.

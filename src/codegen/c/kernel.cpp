@@ -167,6 +167,7 @@ class KernelWriter {
       line("{} = {};", declaration(Var::from(extent)), code_(loop.extent));
     }
     if (loop.kind == LoopKind::unrolled) line("{}", dialect_.unroll_hint());
+    if (loop.kind == LoopKind::serial && loop.unroll_steps == 1 && dialect_.unrolls_unasked()) line("#pragma unroll 1");
     const std::string counter = declaration(loop.var);
     line("for ({} = 0; {}; ++{}) {{", counter, code_(Binary{BinaryOp::lt, loop.var, extent}), code_(loop.var));
     write_inside(loop.body);

@@ -279,6 +279,8 @@ class CudaDialect final : public c::Dialect {
                         array(buffer, name))};
   }
 
+  bool unrolls_unasked() const override { return true; }
+
   Code thread_index(ThreadAxis axis) override { return {to_string(axis)}; }
 
   std::vector<Code> failure(const std::string& message) override {

@@ -111,7 +111,8 @@ Expr adjacent(const Expr& first, int64_t count) {
   return count == 1 ? first : Ramp{first, constant(first.type(), 1), static_cast<int>(count)};
 }
 
-// The loads end an iteration. From anywhere earlier, ptxas would move each down to its use to save registers.
+// To save registers, ptxas moves a load down to its use, unless the end of a loop is in the way. So the loads end an
+// iteration, and the loop is not unrolled.
 Stmt loading_ahead(const Axis& loop, const Loads& loads, int64_t stages, Stmt body) {
   const Var round("round", kInt64);
   const Var first("stage", kInt64);
@@ -133,9 +134,11 @@ Stmt loading_ahead(const Axis& loop, const Loads& loads, int64_t stages, Stmt bo
   const Expr iteration = round * stages + stage;
   const Stmt start = at(first, substitute(sequence(stores), {{stage, first}}));
   const Stmt step = sequence({at(iteration, body), at(iteration + stages, sequence(stores))});
-  Stmt result =
-      sequence({For{first, int64(stages), start, LoopKind::unrolled},
-                For{round, tiles_of(loop.extent, stages), For{stage, int64(stages), step, LoopKind::unrolled}}});
+  const For rounds{.var = round,
+                   .extent = tiles_of(loop.extent, stages),
+                   .body = For{stage, int64(stages), step, LoopKind::unrolled},
+                   .unroll_steps = 1};
+  Stmt result = sequence({For{first, int64(stages), start, LoopKind::unrolled}, rounds});
   for (const Buffer& ring : rings) result = Allocate{ring, result};
   return result;
 }

@@ -83,30 +83,39 @@ Pairing::Field Pairing::field_of(const Expr& value) {
   return {value, 0, type.bits, type.is_signed()};
 }
 
+/// Where both fields lie once their halves are joined. That comes first, so that all the fields in them share it.
+int Pairing::place_in_half(const Field& a, const Field& b) {
+  const int span = kHalfBits / a.width * a.width;
+  return a.shift % span == b.shift % span && a.shift % a.width == 0 ? a.shift % span : 0;
+}
+
 /// A word with a field in each half, from bit `position` up. Its other bits are anything.
 Expr Pairing::side_by_side(const Field& a, const Field& b, int position) {
-  // Halves are joined before they are shifted, so that all the fields in them share that work.
-  const int span = kHalfBits / a.width * a.width;
-  const int within = a.shift % span == b.shift % span && a.shift % a.width == 0 ? a.shift % span : 0;
+  const int within = place_in_half(a, b);
   const auto half = [&](const Field& field) { return cast(kUInt32, field.word >> (field.shift - within)); };
   const bool is_joined = identical(a.word, b.word) && b.shift == a.shift + kHalfBits;
   const Expr halves = is_joined ? half(a) : (half(a) & ones(kHalfBits)) | (half(b) << kHalfBits);
   return within >= position ? halves >> (within - position) : halves << (position - within);
 }
 
-/// The floats from `unit` to twice that are 1 apart, so a field in the fraction of `unit` is added to it.
-std::optional<Pairing::Whole> Pairing::whole_field(const Field& a, const Field& b) const {
+/// A field in the fraction of a power of two is added to that, if the field's lowest bit is worth 1 there.
+std::optional<Pairing::Whole> Pairing::whole_field(const Field& a, const Field& b, Bias bias) const {
   if (a.width != b.width || a.is_signed != b.is_signed || a.width > fraction_bits_ + 1) return std::nullopt;
-  const int64_t unit = int64_t{1} << fraction_bits_;
+  // Fields that fit in the fraction together need only one shift.
+  const int position = place_in_half(a, b) % std::max(fraction_bits_ / a.width * a.width, 1);
+  const int64_t unit = int64_t{1} << (fraction_bits_ - position);
   const int64_t top = int64_t{1} << (a.width - 1);
   const Bounds range = a.is_signed ? Bounds{-top, top - 1} : Bounds{0, ones(a.width)};
   const auto added_to = [&](int64_t start, int64_t mask, int64_t flipped) {
-    const int64_t bits = static_cast<int64_t>(float_to_bits(type_, static_cast<double>(start))) ^ flipped;
-    return from_word(binary(BinaryOp::bit_xor, side_by_side(a, b, 0) & in_both_halves(mask), in_both_halves(bits)));
+    const int64_t bits = static_cast<int64_t>(float_to_bits(type_, static_cast<double>(start))) ^ flipped << position;
+    const Expr fields = side_by_side(a, b, position) & in_both_halves(mask << position);
+    return from_word(binary(BinaryOp::bit_xor, fields, in_both_halves(bits)));
   };
   if (a.width <= fraction_bits_) {
     const int64_t sign = a.is_signed ? top : 0;
-    return Whole{added_to(unit, ones(a.width), sign), unit + sign, range};
+    const int64_t all = ones(a.width);
+    return bias == Bias::positive ? Whole{added_to(unit, all, sign), unit + sign, range}
+                                  : Whole{added_to(-unit, all, sign ^ all), sign - unit - all, range};
   }
   // The top bit lands in the exponent, where it turns `unit` into twice that or, flipped, the other way round.
   const bool is_even = (float_to_bits(type_, static_cast<double>(unit)) & top) == 0;
@@ -125,12 +134,15 @@ std::optional<Pairing::Whole> Pairing::whole_sum(const Binary& a, const Binary& 
   }
   const std::optional<Whole> right = a.op == BinaryOp::sub ? whole(a.b, b.b) : std::nullopt;
   if (!right) return std::nullopt;
-  // A zero point serves many weights, so it is the one that takes the other's bias.
-  const Wide gap = left->bias - right->bias;
-  const bool is_shared = holds(right->range + Bounds::exactly(left->bias)) && holds(static_cast<double>(gap));
-  const Expr pair =
-      is_shared ? left->pair - plus(right->pair, gap) : plus(left->pair, -left->bias) - plus(right->pair, -right->bias);
-  return Whole{pair, 0, left->range + -right->range};
+  const Bounds range = left->range + -right->range;
+  // A zero point serves many weights, so it is the one that takes the other's bias, if the type holds it then.
+  for (const Whole& biased : {*left, whole(a.a, b.a, Bias::negative).value_or(*left)}) {
+    const Wide gap = biased.bias - right->bias;
+    if (holds(right->range + Bounds::exactly(biased.bias)) && holds(static_cast<double>(gap))) {
+      return Whole{biased.pair - plus(right->pair, gap), 0, range};
+    }
+  }
+  return Whole{plus(left->pair, -left->bias) - plus(right->pair, -right->bias), 0, range};
 }
 
 std::optional<Pairing::Whole> Pairing::whole_in_bounds(const Expr& a, const Expr& b) const {
@@ -142,14 +154,17 @@ std::optional<Pairing::Whole> Pairing::whole_in_bounds(const Expr& a, const Expr
   return whole_field({a, 0, width, is_signed}, {b, 0, width, is_signed});
 }
 
-std::optional<Pairing::Whole> Pairing::whole(const Expr& a, const Expr& b) const {
+std::optional<Pairing::Whole> Pairing::whole(const Expr& a, const Expr& b, Bias bias) const {
   const DataType type = a.type();
   if (type != b.type() || !(type.is_integer() || type == type_ || type == kFloat32)) return std::nullopt;
-  std::optional<Whole> found = type.is_integer() ? whole_field(field_of(a), field_of(b)) : std::nullopt;
+  std::optional<Whole> found = type.is_integer() ? whole_field(field_of(a), field_of(b), bias) : std::nullopt;
   if (found) return found;
-  if (a.as<Cast>() && b.as<Cast>()) found = whole(a.as<Cast>()->value, b.as<Cast>()->value);
+  if (a.as<Cast>() && b.as<Cast>()) found = whole(a.as<Cast>()->value, b.as<Cast>()->value, bias);
   const auto *first = a.as<Binary>(), *second = b.as<Binary>();
-  if (first && second && first->op == second->op && first->op <= BinaryOp::sub) found = whole_sum(*first, *second);
+  if (first && second && first->op == second->op && first->op <= BinaryOp::sub) {
+    if (bias == Bias::negative) return std::nullopt;
+    found = whole_sum(*first, *second);
+  }
   if (found && holds(found->range) && (type.is_float() || found->range.fits(type))) return found;
   return type.is_integer() ? whole_in_bounds(a, b) : std::nullopt;
 }

@@ -24,12 +24,14 @@ class Pairing {
  private:
   struct Field;
   struct Whole;
+  enum class Bias : uint8_t { positive, negative };
 
   static Field field_of(const Expr& value);
+  static int place_in_half(const Field& a, const Field& b);
   static Expr side_by_side(const Field& a, const Field& b, int position);
 
-  std::optional<Whole> whole(const Expr& a, const Expr& b) const;
-  std::optional<Whole> whole_field(const Field& a, const Field& b) const;
+  std::optional<Whole> whole(const Expr& a, const Expr& b, Bias bias = Bias::positive) const;
+  std::optional<Whole> whole_field(const Field& a, const Field& b, Bias bias = Bias::positive) const;
   std::optional<Whole> whole_sum(const Binary& a, const Binary& b) const;
   std::optional<Whole> whole_in_bounds(const Expr& a, const Expr& b) const;
   Expr from_float8(const Expr& a, const Expr& b) const;

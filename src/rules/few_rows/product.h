@@ -27,12 +27,11 @@ struct FewRows {
 
 /// The load that has most of the weights' bytes. One element of it holds `along_depth` x `along_columns` weights.
 struct Packing {
-  static constexpr int64_t kLoadBytes = 16;
-
   int64_t bytes = 0;
   int64_t along_depth = 1;
   int64_t along_columns = 1;
   bool has_adjacent_columns = false;
+  int64_t vector_bytes = 0;  ///< the widest load that the strides keep aligned
 
   double bytes_per_weight() const {
     return static_cast<double>(bytes) / static_cast<double>(along_depth * along_columns);
@@ -53,8 +52,9 @@ struct FewRowsTiling {
   bool is_cluster = false;  ///< if they are not one, their sums meet in a second kernel
   int64_t stages = 1;       ///< how many turns have their loads in registers or under way
 
-  /// `rows` is the most that the product has.
-  static FewRowsTiling choose(const FewRows& product, const Packing& packing, int64_t rows, const RuleContext& context);
+  /// The quickest for so many rows, unless none fits in a block.
+  static std::optional<FewRowsTiling> choose(const FewRows& product, const Packing& packing, int64_t rows,
+                                             const RuleContext& context);
 
   int64_t row_tiles() const { return (rows + FewRows::kTileRows - 1) / FewRows::kTileRows; }
   int64_t thread_columns() const { return column_tiles * FewRows::kTileColumns / FewRows::kQuads; }
@@ -67,7 +67,6 @@ struct FewRowsTiling {
   // In shared memory, in words. Both are padded so that a warp's accesses fall in different banks.
   int64_t run_pitch() const { return ((run + 7) / 8 | 1) * 4; }
   int64_t sums_pitch() const { return columns() + 4; }
-  int64_t shared_bytes() const;
 };
 
 /// Where the depth is in parts that are no cluster, it sums only `part`, which is over the product's batch.

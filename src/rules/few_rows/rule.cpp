@@ -1,5 +1,7 @@
 // Decides whether a contraction has few rows, and whether tensor cores can multiply its operands exactly.
 
+#include <numeric>
+
 #include "ir/operators.h"
 #include "ir/substitute.h"
 #include "rules/few_rows/fetch.h"
@@ -21,6 +23,7 @@ constexpr int64_t kLeastDepth = 128;
 /// Of an operand's expression as a tree. A thread has hundreds of copies of it.
 constexpr int64_t kMostNodes = 256;
 constexpr int64_t kMostWeightsInByte = 4;
+constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kLongestScaleGroup = 256;
 
 int64_t size_or(const Expr& size, int64_t unknown) { return as_int(size).value_or(unknown); }
@@ -82,7 +85,10 @@ Packing packing_of(const FewRows& product, Analyzer& analyzer) {
     const Pace deep = pace_of(index, product.depth, analyzer);
     const Pace wide = pace_of(index, product.column, analyzer);
     if (!deep.stride || !wide.stride || deep.is_still() || wide.is_still()) return;
-    const Packing packing{load.buffer->type.bytes(), deep.group, wide.group, wide.is_contiguous()};
+    const int64_t bytes = load.buffer->type.bytes();
+    const Expr stride = (wide.is_contiguous() ? deep : wide).stride;
+    const Packing packing{bytes, deep.group, wide.group, wide.is_contiguous(),
+                          bytes * std::gcd(std::max<int64_t>(kVectorBytes / bytes, 1), analyzer.known_factor(stride))};
     if (packing.bytes_per_weight() > largest.bytes_per_weight()) largest = packing;
   });
   return largest;
@@ -170,13 +176,10 @@ Verdict few_rows(const Stages& stages, const RuleContext& context, Analyzer& ana
   }
   if (rows == 1 && packing.bytes_per_weight() >= 2) return Declined{"one row of plain weights needs no tensor cores"};
 
-  const FewRowsTiling tiling = FewRowsTiling::choose(product, packing, rows, context);
-  if (tiling.shared_bytes() > context.target.max_shared_bytes ||
-      tiling.threads() > context.target.max_threads_per_block) {
-    return Declined{"a block of this GPU is too small for its tile"};
-  }
-  Scheduled scheduled{sums.epilogue.stages, kernels_for(std::get<Contraction>(found), tiling, context, analyzer),
-                      facts_of(product, packing, tiling)};
+  const std::optional<FewRowsTiling> tiling = FewRowsTiling::choose(product, packing, rows, context);
+  if (!tiling) return Declined{"no tile of it fits in a block of this GPU"};
+  Scheduled scheduled{sums.epilogue.stages, kernels_for(std::get<Contraction>(found), *tiling, context, analyzer),
+                      facts_of(product, packing, *tiling)};
   if (as_int(sums.rows.size)) return scheduled;
 
   // The call chooses. This kernel is right for any number of rows, but reads the weights again for each block of them.
