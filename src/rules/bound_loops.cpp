@@ -167,8 +167,9 @@ Stmt BoundNest::launch(const Stmt& kernels) const {
 std::vector<BoundNest> as_bound_nests(const Stmt& nest, Analyzer& analyzer) {
   Stmt body = nest;
   const std::vector<For> loops = peel(body, is_over_blocks);
+  if (loops.empty()) return {};
   std::set<ThreadAxis> axes;
-  bool is_plain = !loops.empty() && !jumps_out(body);
+  bool is_plain = !jumps_out(body);
   for (const For& loop : loops)
     is_plain &= axes.insert(loop.axis).second && !uses_any(loop.extent, variables_of(loops));
   walk(

@@ -127,11 +127,12 @@ class StageScheduler {
   }
 
   /// Nothing unless the stage's outer loops are bound to blocks, and all that is under them can be scheduled.
-  Stmt finish_bound(const Stage& stage, const std::vector<Stage>& all, BufferSet temporaries) {
+  Stmt finish_bound(const Stage& stage, const std::vector<Stage>& all, const BufferSet& temporaries) {
     const std::vector<BoundNest> parts = as_bound_nests(stage.nest, as_written_);
     if (parts.empty()) return {};
+    BufferSet own = temporaries;
     for (const Stage& other : all) {
-      std::erase_if(temporaries, [&](const Buffer& buffer) { return &other != &stage && touches(other.use, buffer); });
+      std::erase_if(own, [&](const Buffer& buffer) { return &other != &stage && touches(other.use, buffer); });
     }
     // The user's loops are what fills the GPU, and the host cannot describe each iteration's operands to TMA.
     Target share = context_.target;
@@ -140,7 +141,7 @@ class StageScheduler {
     const RuleContext context{context_.function, share, context_.choices};
     std::vector<Stmt> kernels;
     for (const BoundNest& part : parts) {
-      for (const Stmt& kernel : StageScheduler(context, observer_, &part).schedule(part.stages, temporaries)) {
+      for (const Stmt& kernel : StageScheduler(context, observer_, &part).schedule(part.stages, own)) {
         if (!kernel) return {};
         kernels.push_back(kernel);
       }
