@@ -26,6 +26,7 @@ namespace {
 /// With fewer rows, columns or terms, tiles would be mostly padding.
 constexpr int64_t kShortestSide = 4;
 constexpr int64_t kBankRowBytes = 128;
+constexpr int64_t kDeepestSlab = 8;
 
 Stmt loop(const char* name, int64_t extent, LoopKind kind, FunctionRef<Stmt(const Expr&)> body) {
   const Var var(name, kInt64);
@@ -172,15 +173,18 @@ class Stream {
     return std::min({int64_t{target.vector_bytes / value_.type().bytes()}, length, each});
   }
 
-  /// Neighbouring threads get vectors that are neighbours in memory.
+  /// Neighbouring threads get vectors that are neighbours in memory. A deep tile is fetched in slabs, each so shallow
+  /// that the skew can give its vectors different banks.
   Stmt each_fetched(FunctionRef<Stmt(const Fetched&)> action) const {
     const int64_t lanes = across_.lanes * down_.lanes;
     const int64_t vectors = depth_ * share_.side.block / lanes;
-    const int64_t in_line = (is_deep_ ? depth_ : share_.side.block) / lanes;
+    const int64_t in_line = is_deep_ ? std::min(depth_ / lanes, kDeepestSlab) : share_.side.block / lanes;
+    const int64_t lines = is_deep_ ? share_.side.block : depth_;
     const Stmt all =
         in_vectors(std::max(vectors / threads_, int64_t{1}) * lanes, lanes, [&](const Expr& round, const Expr& lane) {
-          const Expr line = floor_div(round * threads_ + thread_, in_line);
-          const Expr within = floor_mod(round * threads_ + thread_, in_line);
+          const Expr position = round * threads_ + thread_;
+          const Expr line = floor_mod(floor_div(position, in_line), lines);
+          const Expr within = floor_div(position, in_line * lines) * in_line + floor_mod(position, in_line);
           return action({is_deep_ ? line : within, is_deep_ ? within : line, lane, round * lanes + lane});
         });
     return guarded(vectors < threads_ ? lt(thread_, vectors) : Expr(), all);
@@ -224,7 +228,7 @@ class KernelBuilder {
         stored_(product.columns, right_.run(), analyzer) {}
 
   Stmt build(const Expr& part) const {
-    const Stmt clear = unrolled("own", tiling_.rows.thread * tiling_.columns.thread,
+    const Stmt clear = unrolled("own", tiling_.patch(),
                                 [&](const Expr& own) { return Store{totals_, {own}, constant(product_.total, 0)}; });
     Stmt body = Allocate{totals_, sequence({clear, sum(part), finish()})};
     for (const Stream* stream : {&right_, &left_}) {
@@ -269,12 +273,20 @@ class KernelBuilder {
 
   Load total(const Expr& i, const Expr& j) const { return {totals_, {i * tiling_.columns.thread + j}}; }
 
+  /// Every other row runs backwards, so each product shares an operand with the one before, which saves reading it.
   Stmt multiply(const Expr& k) const {
     return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
-      return unrolled("j", tiling_.columns.thread, [&](const Expr& j) {
+      return unrolled("j", tiling_.columns.thread, [&](const Expr& turn) {
+        const Expr j = select(eq(floor_mod(i, 2), 0), turn, int64(tiling_.columns.thread - 1) - turn);
         return Store{totals_, total(i, j).indices, multiply_add(left_.value(k, i), right_.value(k, j), total(i, j))};
       });
     });
+  }
+
+  /// A vector is stored from neighbouring registers. Were those the totals' own, the totals would be tied to register
+  /// banks that clash with the operands'. Adding zero makes a copy that no compiler removes.
+  static Expr copied(const Expr& total) {
+    return total.type().is_float() ? Expr(Binary{BinaryOp::add, constant(total.type(), 0), total}) : total;
   }
 
   Stmt finish() const {
@@ -283,13 +295,12 @@ class KernelBuilder {
     return unrolled("i", tiling_.rows.thread, [&](const Expr& i) {
       const Expr row = row_tile_.var * tiling_.rows.block + left_.run_at(floor_div(i, left_.run())) * left_.run() +
                        floor_mod(i, left_.run());
-
       return in_vectors(tiling_.columns.thread, lanes, [&](const Expr& own, const Expr& lane) -> Stmt {
         const Expr vector = column_tile_.var * (tiling_.columns.block / lanes) +
                             right_.run_at(floor_div(own, in_run)) * in_run + floor_mod(own, in_run);
         return If{both(lt(row, product_.rows.size), lt(vector, stored_.count())),
                   product_.epilogue.at(joined(product_.rows.at(row), stored_.at(vector, lane)),
-                                       {total(i, own * lanes + lane)})};
+                                       {copied(total(i, own * lanes + lane))})};
       });
     });
   }
@@ -302,7 +313,7 @@ class KernelBuilder {
   Var thread_{"thread", kInt64};
   Var row_{"thread_row", kInt64};
   Var column_{"thread_column", kInt64};
-  Buffer totals_ = array("totals", product_.total, tiling_.rows.thread* tiling_.columns.thread);
+  Buffer totals_ = array("totals", product_.total, tiling_.patch());
   Stream left_;
   Stream right_;
   Vectors stored_;

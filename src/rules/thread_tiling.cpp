@@ -7,13 +7,23 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/code_size.h"
 #include "ir/operators.h"
 
 namespace treadle {
 namespace {
 
-constexpr int64_t kSides[] = {128, 64, 32, 16};
+constexpr ThreadTiling::Side kSides[] = {{128, 8}, {64, 8}, {32, 8}, {32, 4}, {16, 2}};
+constexpr int64_t kFewestThreads = 64;
 constexpr int64_t kMostThreads = 256;
+/// A larger patch takes nearly all of a thread's registers, and a processor then holds only so many threads.
+constexpr int64_t kUsualPatch = 64;
+constexpr int64_t kThreadsWithLargePatches = 256;
+constexpr ThreadTiling kWithLargePatches[] = {{{128, 16}, {128, 8}, 8, 1}, {{128, 8}, {256, 16}, 8, 1}};
+/// No other block fills the time in which such a block starts and ends, so that must be small beside its sums.
+constexpr int64_t kLeastDepthForLargePatches = 1024;
+/// It is written out for each total of a patch.
+constexpr int64_t kShortEpilogue = 128;
 constexpr int64_t kMostParts = 256;
 constexpr int64_t kMostBlocksInParts = 8;
 constexpr int64_t kShortestPart = 128;
@@ -43,7 +53,9 @@ double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const Target& tar
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto [rows, columns, depth, parts] = tiling;
 
-  const double blocks = real(tiles_in(tile_count(tiling, sizes) * parts, target.processors));
+  // Blocks with large patches are too few to keep a processor busy alone, so a wave that is not full takes as long.
+  const int64_t wave = tiling.patch() > kUsualPatch ? kThreadsWithLargePatches / tiling.threads() : 1;
+  const double blocks = real(tiles_in(tile_count(tiling, sizes) * parts, wave * target.processors) * wave);
   const double area = real(rows.block * columns.block);
   const double step = area + kSharedLoadCost * real(tiling.threads() * (rows.thread + columns.thread)) +
                       kFetchCost * real(rows.block + columns.block);
@@ -60,6 +72,31 @@ bool fits(const ThreadTiling& tiling, DataType total, const Target& target) {
          elements * total.bytes() <= target.max_shared_bytes;
 }
 
+/// Only CUDA promises 255 registers, and operands that must be worked out need some of them.
+bool has_room_for_large_patches(const Contraction& product, const Target& target) {
+  return target.kind == TargetKind::cuda && product.total.bytes() == 4 && product.left.as<Load>() &&
+         product.right.as<Load>() && product.depth.axes.size() == 1 &&
+         code_size(stores_at(product.epilogue.map, {})) <= kShortEpilogue;
+}
+
+/// Each in one part.
+std::vector<ThreadTiling> candidates_for(const Contraction& product, const Sizes& sizes, const Target& target) {
+  const bool is_wide = product.total.bytes() > 4;
+  std::vector<ThreadTiling> tilings;
+  for (const ThreadTiling::Side& rows : kSides) {
+    for (ThreadTiling::Side columns : kSides) {
+      if (is_wide) columns.thread = std::min<int64_t>(columns.thread, 4);
+      ThreadTiling tiling{rows, columns, is_wide || sizes.depth <= 8 ? 8 : 16, 1};
+      if (!fits(tiling, product.total, target)) tiling.depth /= 2;
+      if (tiling.threads() >= kFewestThreads && tiling.threads() <= kMostThreads) tilings.push_back(tiling);
+    }
+  }
+  if (has_room_for_large_patches(product, target) && sizes.depth >= kLeastDepthForLargePatches)
+    tilings.insert(tilings.end(), std::begin(kWithLargePatches), std::end(kWithLargePatches));
+  std::erase_if(tilings, [&](const ThreadTiling& tiling) { return !fits(tiling, product.total, target); });
+  return tilings;
+}
+
 }  // namespace
 
 std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, const RuleContext& context) {
@@ -69,24 +106,16 @@ std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, con
   const auto choose = [&](std::string_view name, int64_t heuristic) {
     return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(context.choose(name, heuristic))));
   };
-  const bool is_wide = product.total.bytes() > 4;
   const bool may_split = as_int(product.batch.size * product.rows.size * product.columns.size).has_value();
   const int64_t most_parts = may_split ? std::clamp<int64_t>(sizes.depth / kShortestPart, 1, kMostParts) : 1;
 
   std::optional<ThreadTiling> best;
-  for (const int64_t rows : kSides) {
-    for (const int64_t columns : kSides) {
-      ThreadTiling tiling{{rows, std::min<int64_t>(rows / 8, 8)},
-                          {columns, std::min<int64_t>(columns / 8, is_wide ? 4 : 8)},
-                          is_wide || sizes.depth <= 8 ? 8 : 16,
-                          1};
-      if (!fits(tiling, product.total, context.target)) tiling.depth /= 2;
-      if (!fits(tiling, product.total, context.target) || tiling.threads() > kMostThreads) continue;
-      for (; tiling.parts <= most_parts && (tiling.parts == 1 || tile_count(tiling, sizes) * tiling.parts <=
-                                                                     kMostBlocksInParts * context.target.processors);
-           ++tiling.parts) {
-        if (!best || cost_of(tiling, sizes, context.target) < cost_of(*best, sizes, context.target)) best = tiling;
-      }
+  for (ThreadTiling tiling : candidates_for(product, sizes, context.target)) {
+    const int64_t to_fill =
+        kMostBlocksInParts * context.target.processors / std::max<int64_t>(tile_count(tiling, sizes), 1);
+    const int64_t most = tiling.patch() > kUsualPatch ? 1 : std::clamp<int64_t>(to_fill, 1, most_parts);
+    for (; tiling.parts <= most; ++tiling.parts) {
+      if (!best || cost_of(tiling, sizes, context.target) < cost_of(*best, sizes, context.target)) best = tiling;
     }
   }
   if (!best) return std::nullopt;

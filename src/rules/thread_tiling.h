@@ -22,6 +22,8 @@ struct ThreadTiling {
   int64_t parts;  ///< that each sum is cut into, for as many blocks
 
   int64_t threads() const { return rows.threads() * columns.threads(); }
+  /// The totals of one thread.
+  int64_t patch() const { return rows.thread * columns.thread; }
 };
 
 /// The tiles of each operand are in shared memory twice, and each has this many spare elements for each step in depth.

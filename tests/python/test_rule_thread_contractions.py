@@ -58,9 +58,16 @@ def test_any_transposition_and_size(tiled, sizes, layout):
     check_product(tiled(product(*sizes, layout)), *sizes, layout)
 
 
-def test_the_largest_tile_with_ragged_edges(tiled):
-    choices = {"block_rows": 128, "block_columns": 128, "block_depth": 8, "thread_rows": 8, "thread_columns": 8}
-    check_product(tiled(product(130, 132, 36), **choices), 130, 132, 36)
+@pytest.mark.parametrize("tiling", [(128, 128, 8, 16, 8), (128, 256, 8, 8, 16)])
+def test_the_largest_tiles_with_ragged_edges(tiled, tiling):
+    names = ["block_rows", "block_columns", "block_depth", "thread_rows", "thread_columns"]
+    check_product(tiled(product(130, 260, 20), **dict(zip(names, tiling, strict=True))), 130, 260, 20)
+
+
+@pytest.mark.skipif(not _core.has_nvrtc(), reason="needs NVRTC")
+def test_the_totals_of_a_large_product_stay_in_registers():
+    [group] = td.compile(te.create_prim_func(product(4096, 4096, 4096, "nt")), "cuda -arch=sm_90").explain().groups
+    assert group.facts["each thread"] in ("8 x 16", "16 x 8") and group.kernels[0].local_bytes == 0
 
 
 def test_a_tile_with_fewer_elements_than_threads(tiled):
