@@ -44,7 +44,7 @@ std::optional<Function> apply_named_rule(NamedRule rule, const Function& functio
   // `compile` works out from the kernels which calls may be in place, and refuses the others.
   Interface interface;
   const Function assumed =
-      specialize(fuse_producers(function), {.is_aligned = true, .is_out_of_place = true}, interface);
+      specialize(fuse_producers(function, target), {.is_aligned = true, .is_out_of_place = true}, interface);
   VarSet results;
   bool is_own = false;
   const Function scheduled = schedule_stages({assumed, resolve(target), {}}, [&](const Decision& decision) {

@@ -43,7 +43,7 @@ Recipe recipe_for(Function function, const Target& target, const CompileOptions&
     recipe.declined_by.push_back(rule.name);
   }
   recipe.needs_schedule = options.auto_schedule && is_plain && recipe.scheduled_by.empty();
-  recipe.function = recipe.needs_schedule ? fuse_producers(function) : function;
+  recipe.function = recipe.needs_schedule ? fuse_producers(function, recipe.target) : function;
   recipe.interface = interface_of(function);
   recipe.interface.signature.in_place = in_place_pairs(recipe.function);
   return recipe;

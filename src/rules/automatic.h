@@ -13,7 +13,7 @@ namespace treadle {
 /// annotation, a block's binding is more than a loop variable, or it places threads or shared memory itself.
 bool has_schedule(const Function& function);
 
-Function fuse_producers(const Function& function);
+Function fuse_producers(const Function& function, const Target& target);
 
 /// What became of some neighbouring stages.
 struct Decision {

@@ -3,7 +3,10 @@
 //   for i, j: T[i, j] = A[i // 8, j] >> 4        =>      for j, i: B[j, i] = (A[i // 8, j] >> 4) + 1
 //   for j, i: B[j, i] = T[i, j] + 1
 //
-// A producer that is needed more than once is fused only if it is cheap.
+// A producer that is needed more than once is fused only if it is cheap. None is fused into a stage that would then
+// need more buffers than one kernel may have.
+
+#include <algorithm>
 
 #include "ir/operators.h"
 #include "ir/queries.h"
@@ -18,6 +21,8 @@ constexpr int64_t kCallCost = 16;
 constexpr int64_t kLoadCost = 2;
 /// What recomputing may cost, in simple operations: about that of a trip through memory.
 constexpr int64_t kMostRepeatedCost = 48;
+/// Of a kernel's buffers, those that are left for what a rule adds: partial sums, and an epilogue's tensors.
+constexpr int kSpareBuffers = 4;
 
 /// The value of `buffer[variables...]`.
 struct Definition {
@@ -39,11 +44,14 @@ struct Uses {
 class UseFinder : public Visitor {
  public:
   VarMap<Uses> uses;
+  std::vector<VarSet> touched;  ///< by each stage
 
   void scan(const Stmt& stage, size_t position) {
     const StorageUse use = storage_use(stage);
     for (const Var& data : use.read) uses[data].readers.push_back(position);
     for (const Var& data : use.written) uses[data].writers.push_back(position);
+    touched.push_back(use.read);
+    touched.back().insert(use.written.begin(), use.written.end());
     loads_.clear();
     (*this)(stage);
   }
@@ -138,9 +146,27 @@ bool should_fuse(const Definition& definition, const Var& data, size_t stage, Va
   return (use.loads == 1 && !use.is_reread) || definition.cost * std::max<int64_t>(use.loads, 2) <= kMostRepeatedCost;
 }
 
+/// Gives the readers of `data` the inputs of its definition instead, unless one would then touch over `most` buffers.
+bool make_room(const Definition& definition, const Var& data, UseFinder& finder, int most) {
+  if (most == INT32_MAX) return true;
+  const auto after = [&](size_t reader) {
+    VarSet touched = finder.touched[reader];
+    touched.erase(data);
+    touched.insert(definition.inputs.begin(), definition.inputs.end());
+    return touched;
+  };
+  const auto is_crowded = [&](size_t reader) {
+    return std::ssize(after(reader)) > std::max<int64_t>(most - kSpareBuffers, std::ssize(finder.touched[reader]));
+  };
+  const std::vector<size_t>& readers = finder.uses[data].readers;
+  if (std::ranges::any_of(readers, is_crowded)) return false;
+  for (const size_t reader : readers) finder.touched[reader] = after(reader);
+  return true;
+}
+
 }  // namespace
 
-Function fuse_producers(const Function& function) {
+Function fuse_producers(const Function& function, const Target& target) {
   return rewrite_stages(function, [&](std::vector<Stmt> stages, BufferSet& temporaries) {
     if (temporaries.empty()) return stages;
     UseFinder finder;
@@ -155,6 +181,7 @@ Function fuse_producers(const Function& function) {
       const Buffer& buffer = map->stores[0].buffer;
       const std::optional<Definition> definition = definition_of(*map, fuser.definitions);
       if (!definition || !should_fuse(*definition, buffer->data, stage, finder.uses)) continue;
+      if (!make_room(*definition, buffer->data, finder, target.max_buffers)) continue;
       fuser.definitions[buffer] = *definition;
       temporaries.erase(buffer);
       stages[stage] = {};
