@@ -8,8 +8,10 @@
 // Needs: launches, and each shuffle the whole value of its statement, but for a guard.
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/bits.h"
+#include "ir/calls.h"
 #include "ir/intrinsic.h"
 #include "ir/queries.h"
 #include "ir/tensor_operand.h"
@@ -46,6 +48,42 @@ Expr source_of(const Call& shuffle, const Expr& thread) {
   return select(lt(partner, thread - lane + width), partner, thread);
 }
 
+/// Gives `active_lanes` a value, which is right only for the masks of shuffles. Those have gone from `body`, so a value
+/// that gets beyond a thread's own variables is refused.
+Stmt without_active_lanes(const Stmt& body, const Target& target) {
+  if (!calls(body, Intrinsic::active_lanes)) return body;
+  VarSet holders;
+  const auto has_mask = [&](const auto& root) {
+    bool found = false;
+    walk(
+        root, [&](const Call& call) { found |= call.intrinsic == Intrinsic::active_lanes; },
+        [&](const Var& var) { found |= holders.contains(var); },
+        [&](const Load& load) { found |= holders.contains(load.buffer->data); },
+        [&](const AddressOf& address) { found |= holders.contains(address.buffer->data); });
+    return found;
+  };
+  for (size_t count = SIZE_MAX; std::exchange(count, holders.size()) != holders.size();) {
+    walk(
+        body,
+        [&](const Let& let) {
+          if (!atomic_target(let.value) && has_mask(let.value)) holders.insert(let.var);
+        },
+        [&](const Store& store) {
+          if (store.buffer->scope == Scope::local && has_mask(store.value)) holders.insert(store.buffer->data);
+        });
+  }
+  const Stmt rest = rewrite(
+      body, [&](const Let& let) { return holders.contains(let.var) ? std::optional(let.body) : std::nullopt; },
+      [&](const Store& store) { return holders.contains(store.buffer->data) ? std::optional(no_op()) : std::nullopt; });
+  return rewrite(body, [&, is_seen = has_mask(rest)](const Expr& expr) -> std::optional<Expr> {
+    if (!is_call_of(expr, Intrinsic::active_lanes)) return std::nullopt;
+    if (!is_seen) return max_value(expr.type());
+    throw ProgramError(expr.site(), "target `{}` has no `{}`, except as the mask of a shuffle", target.kind,
+                       Intrinsic::active_lanes)
+        .help("work the lanes out from the threads' indices");
+  });
+}
+
 class WarpEmulator : public Rewriter {
  public:
   Stmt emulate(Launch launch, const Target& target) {
@@ -54,7 +92,7 @@ class WarpEmulator : public Rewriter {
       thread_ = thread_ + cast(kInt64, index.var) * threads_;
       threads_ = threads_ * cast(kInt64, index.extent);
     }
-    launch.body = (*this)(launch.body);
+    launch.body = without_active_lanes((*this)(launch.body), target);
     if (!has_barriers_) return launch;
     for (const Buffer& lanes : exchanges_) launch.body = Allocate{lanes, launch.body};
     return make_barriers_uniform(
@@ -62,10 +100,7 @@ class WarpEmulator : public Rewriter {
   }
 
  private:
-  Expr rewrite(const Expr& expr) override {
-    if (expr.effect() != Effect::writes) return expr;
-    return is_call_of(expr, Intrinsic::active_lanes) ? max_value(expr.type()) : rewrite_children(expr);
-  }
+  Expr rewrite(const Expr& expr) override { return expr; }
 
   Stmt rewrite(const Stmt& original) override {
     Stmt stmt = rewrite_children(original);

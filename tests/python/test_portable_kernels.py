@@ -1,5 +1,7 @@
 """Where the GPUs' languages and limits differ (kinds 20 and 25 of the faults), a program still means one thing."""
 
+import functools
+
 import numpy as np
 import pytest
 from hardware import distinct
@@ -71,6 +73,34 @@ def test_the_automatic_schedule_keeps_within_small_limits(call, gpu):
         result = np.zeros(expected.shape, "int32")
         call(td.compile(te.create_prim_func([A, output]), target), gpu, a, result)
         np.testing.assert_array_equal(result, expected)
+
+
+def test_stages_are_fused_only_as_far_as_one_kernel_has_room_for_their_buffers(call, gpu):
+    inputs = [te.placeholder((5,), "int32") for _ in range(21)]
+    total = functools.reduce(lambda sofar, A: te.compute((5,), lambda i: sofar[4 - i] * 2 - A[i]), inputs)
+    executable = td.compile(te.create_prim_func([*inputs, total]), f"{gpu} -max_per_stage_descriptor_storage_buffer=12")
+    arrays, b = distinct(21, 5), np.zeros(5, "int32")
+    call(executable, gpu, *arrays, b)
+    np.testing.assert_array_equal(b, functools.reduce(lambda sofar, a: sofar[::-1] * 2 - a, arrays))
+
+
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_without_shuffles_the_active_mask_serves_only_as_a_mask(run, gpu, is_seen):
+    @T.prim_func
+    def main(A: T.Buffer((32,), "uint32")):
+        with T.kernel():
+            t = T.thread_id([32])
+            mask = T.alloc_local((1,), "uint32")
+            mask[0] = T.tvm_warp_activemask() | 1
+            A[t] = T.tvm_warp_shuffle_xor(mask[0], mask[0] if is_seen else A[t], 1, 32, 32)
+
+    a = np.arange(32, dtype="uint32")
+    if is_seen and gpu != "cuda":
+        with pytest.raises(td.ProgramError, match=r"(?s)no `tvm_warp_activemask`, except.*mask\[0\] ="):
+            td.compile(main, gpu)
+        return
+    run(main, gpu, a)
+    np.testing.assert_array_equal(a, np.full(32, 2**32 - 1) if is_seen else np.arange(32) ^ 1)
 
 
 @pytest.mark.parametrize(
