@@ -37,7 +37,11 @@ Device parse_device(std::string_view name, int index) {
   const auto* const gpu = std::ranges::find(Device::kGpuKinds, kind, [](Device::Kind one) { return to_string(one); });
   const bool is_gpu = gpu != std::end(Device::kGpuKinds);
   bool is_valid = is_gpu || kind == "cpu" || kind == "llvm";
-  if (name.substr(kind.size()).starts_with(':')) {
+  constexpr std::string_view kOption = "-from_device=";
+  if (const size_t at = name.find(kOption); at != std::string_view::npos) {
+    const std::string_view number = name.substr(at + kOption.size());
+    is_valid = is_valid && std::from_chars(number.data(), number.data() + number.size(), index).ec == std::errc();
+  } else if (name.substr(kind.size()).starts_with(':')) {
     const char* const end = name.data() + name.size();
     const auto [stop, failure] = std::from_chars(name.data() + kind.size() + 1, end, index);
     is_valid = is_valid && failure == std::errc() && stop == end;

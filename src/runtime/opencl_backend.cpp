@@ -74,8 +74,9 @@ class OpenClBackend final : public QueueBackend {
   }
 
   void synchronize(int id) const override {
-    cl_command_queue queue = open_device(id).queue;
-    check(api().finish(queue), "finish the work queued on the device");
+    const OpenDevice& device = open_device(id);
+    *device.is_busy = false;
+    check(api().finish(device.queue), "finish the work queued on the device");
     std::fflush(stdout);  // where the driver has just put what the kernels printed
   }
 

@@ -1,7 +1,7 @@
 #include "runtime/opencl_driver.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,6 +16,9 @@ namespace {
 // From the extensions cl_nv_device_attribute_query and cl_amd_device_attribute_query.
 constexpr cl_device_info kNvidiaWarpSize = 0x4003;
 constexpr cl_device_info kAmdWavefrontWidth = 0x4043;
+
+/// Whether the drivers were loaded by a process that this one was forked from. It has none of their threads.
+bool is_forked = false;
 
 /// Returns the name of a function that the library lacks, or null.
 const char* find_functions(void* library, Api& api) {
@@ -75,6 +78,7 @@ struct Installation {
   PerDevice<OpenDevice> opened;
 
   Installation() {
+    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
     void* const library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
       failure = "the OpenCL loader (libOpenCL.so.1) was not found";
@@ -140,13 +144,15 @@ GpuProperties properties_of(cl_device_id device) {
   return gpu;
 }
 
-/// A driver's threads may crash if its libraries are torn down while they work.
-void finish_at_exit(cl_command_queue queue) {
-  static auto* const queues = new std::vector<cl_command_queue>;
-  static const pid_t owner = getpid();  // a forked child has none of those threads
-  queues->push_back(queue);
+/// A driver's threads may crash if its libraries are torn down while they work. An idle one is left alone, since some
+/// cannot be called once the thread's own storage is gone.
+void finish_at_exit(const OpenDevice& device) {
+  static auto* const queues = new std::vector<std::pair<cl_command_queue, const std::atomic<bool>*>>;
+  queues->emplace_back(device.queue, device.is_busy.get());
   std::atexit([] {
-    if (getpid() == owner) std::ranges::for_each(*queues, api().finish);
+    for (const auto& [queue, is_busy] : *queues) {
+      if (*is_busy && !is_forked) api().finish(queue);
+    }
   });
 }
 
@@ -160,7 +166,7 @@ OpenDevice open(cl_device_id device) {
   check(result, "open the device");
   opened.queue = api().create_queue(opened.context, device, CL_QUEUE_PROFILING_ENABLE, &result);
   check(result, "create the device's queue");
-  finish_at_exit(opened.queue);
+  finish_at_exit(opened);
   if ((read<cl_device_fp_config>(api(), device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) !=
       0) {
     opened.build_options += " -cl-fp32-correctly-rounded-divide-sqrt";
@@ -198,6 +204,10 @@ const OpenDevice& open_device(int id) {
   if (!found.failure.empty()) {
     throw DeviceError("no OpenCL device can be used: {}", found.failure)
         .help("compiling for `opencl` needs no device, but running does; `treadle doctor` says what to install");
+  }
+  if (is_forked) {
+    throw DeviceError("OpenCL cannot be used in a child that was forked after it had started")
+        .help("start the child with `spawn` or `forkserver`");
   }
   if (id < 0 || id >= device_count()) {
     throw DeviceError("there is no device opencl:{}; the number of OpenCL devices is {}", id, device_count());

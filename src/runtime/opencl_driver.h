@@ -5,6 +5,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
+#include <atomic>
 #include <memory>
 #include <string_view>
 
@@ -58,6 +59,8 @@ struct OpenDevice {
   cl_command_queue queue;  ///< runs all the work, in order
   GpuProperties gpu;
   std::string build_options;
+  /// Set after work is queued, and cleared before a wait for all of it.
+  std::unique_ptr<std::atomic<bool>> is_busy = std::make_unique<std::atomic<bool>>();
 };
 
 /// Of all platforms. GPUs are numbered first, then other accelerators, and CPUs last.

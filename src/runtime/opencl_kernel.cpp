@@ -77,6 +77,7 @@ class OpenClKernel final : public Kernel {
     check(
         api().launch(device.queue, loaded.kernel.get(), 3, nullptr, threads.data(), block.data(), 0, nullptr, nullptr),
         action_);
+    *device.is_busy = true;
   }
 
  private:

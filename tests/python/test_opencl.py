@@ -59,6 +59,7 @@ def test_limits_come_from_the_device_unless_the_target_gives_them():
     assert (narrow.max_num_threads, narrow.max_shared_memory_per_block) == (24, limits[1])
     with pytest.raises(td.DeviceError, match="describes the device opencl:63, which is not present"):
         td.compile(elementwise(abs), "opencl -from_device=63")
+    assert td.device(td.Target("opencl -from_device=63 -keys=mali")) == td.opencl(63)
 
 
 def test_with_no_driver_a_program_compiles_within_modest_limits_but_cannot_run(tmp_path):
@@ -154,6 +155,16 @@ def test_threads_may_share_an_executable_and_drop_tensors_that_are_in_use():
         assert all(pool.map(check, range(1, 80)))
 
 
+def test_a_forked_child_gets_an_error_and_does_not_wait_for_the_drivers_threads():
+    program = """if True:
+        import os, treadle as td
+        tensor = td.tensor([1, 2], td.opencl())
+        os.wait() if os.fork() else tensor.numpy()
+    """
+    result = subprocess.run([sys.executable, "-c", program], text=True, capture_output=True, timeout=120)
+    assert "DeviceError: OpenCL cannot be used in a child" in result.stderr
+
+
 @pytest.fixture
 def oclgrind(tmp_path):
     """`oclgrind(*arguments)` runs Python with Oclgrind as its only device, and returns the faults that were found."""
@@ -191,5 +202,5 @@ def test_oclgrind_finds_a_missing_barrier(oclgrind):
 
 
 def test_oclgrind_is_silent_on_kernels_that_share_memory(oclgrind):
-    files = ["test_thread_reductions.py", "test_warp_calls.py", "test_vectors.py", "test_portable_kernels.py"]
+    files = ["test_thread_memory.py", "test_warp_calls.py", "test_portable_kernels.py"]
     assert oclgrind("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "opencl", *files) == ""

@@ -38,7 +38,9 @@ def test_an_integer_prints_whole_whatever_its_length_modifier(printed, target, d
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-def test_a_float_prints_as_its_exact_value(printed, target, dtype):
+def test_a_float_prints_as_its_exact_value(request, printed, target, dtype):
+    if dtype is np.float64 and "Portable Computing Language" in (td.device(target).driver or ""):
+        request.applymarker(pytest.mark.xfail(reason="PoCL 3.1's printf rounds to float32", raises=AssertionError))
     a = np.array([-0.1, 1234.5, -0.0, np.inf], dtype)
     text = printed(printer(a.dtype.name, "%f %+.17g %12.3le\n", 4), target, a)
     assert text == "".join(f"{x:f} {x:+.17g} {x:12.3e}\n" for x in map(float, a))

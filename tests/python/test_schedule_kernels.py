@@ -248,5 +248,5 @@ def test_threads_may_fetch_a_tile_that_is_no_multiple_of_their_vectors(run, gpu,
     sch.bind(j, "threadIdx.x")
     a = np.arange(-50, 4 * rows * columns - 50, dtype="int32").reshape(2 * rows, 2 * columns)
     b = np.zeros_like(a)
-    assert f"A_shared[{rows * columns}];" in run(sch, gpu, a, b).source
+    assert f"int A_shared[{rows * columns}]" in run(sch, gpu, a, b).source
     np.testing.assert_array_equal(b, a + 1)
