@@ -29,6 +29,7 @@ NEAR_MISSES = {
     "one row": (programs.product(1, 21, 35), [GEMV, Reduction, GeneralReduction]),
     "one column": (programs.product(21, 1, 35), [GEMV, Reduction, GeneralReduction]),
     "one term": (programs.product(21, 35, 1), [Matmul, LowBatchGEMV]),
+    "one term of halves": (programs.product(21, 35, 1, dtype="float16"), [Matmul, LowBatchGEMV]),
     "one element": (programs.product(1, 1, 35), [Reduction, GeneralReduction]),
     "three taps": (programs.convolution(100, 3), [GEMV, Reduction, GeneralReduction]),
 }

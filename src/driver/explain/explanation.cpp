@@ -19,7 +19,10 @@ std::string rounded(const Amount& amount, std::string_view unit) {
   if (count <= kMostExact) return fmt::format("{} {}", count, unit);
   double scaled = static_cast<double>(count) / 1e6;
   const char* prefix = "MGTPE";
-  for (; scaled >= kRoundsUp; scaled /= 1e3) ++prefix;
+  while (scaled >= kRoundsUp) {
+    scaled /= 1e3;
+    ++prefix;
+  }
   return fmt::format("{:.3g} {} {}", scaled, *prefix, unit);
 }
 
