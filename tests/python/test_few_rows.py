@@ -179,6 +179,12 @@ DECODERS = {
         lambda w, r, z, s, t: (field(w[r // 2], r % 2, 4).astype("int32") - (z.astype("int32") + 1)).astype(t) * s,
         lambda w, z, s, t: (fields(w, 4) - (z + 1)).astype(t) * s,
     ),
+    "nibbles and a zero point of any byte": (
+        "uint32",
+        8,
+        lambda w, r, z, s, t: _nibble(w, r).astype(t) - (z * te.const(17, "uint8")).astype(t),
+        lambda w, z, s, t: fields(w, 4) - z * 17,
+    ),
     "signed nibbles": (
         "int32",
         8,
@@ -285,3 +291,13 @@ def test_decoding_needs_no_conversion_and_weights_move_in_whole_vectors(arch):
     source = compiled(packed("bfloat16", 16, 256, 1024, group=128)[0], f"cuda -arch={arch}").source
     assert "cvt" not in source and "bf16x2" in source
     assert len(re.findall(r"\bwords\[", source)) == source.count("uint4*)&words[") > 0
+    assert "#pragma unroll 1" in source
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "dtype", "reason"),
+    [(200, 256, "float16", "200 rows"), (2, 8, "float16", "only 8 x 256"), (2, 64, "float32", "float32 by float32")],
+)
+def test_a_refusal_is_explained(m, n, dtype, reason):
+    (group,) = compiled(packed(dtype, m, n, 256)[0]).explain().groups
+    assert reason in dict(group.declined)["few rows"]

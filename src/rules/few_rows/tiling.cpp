@@ -15,8 +15,8 @@ namespace {
 constexpr int64_t kMostClusterBlocks = 8;
 constexpr int64_t kNamedBarriers = 15;
 constexpr int64_t kMostColumnTiles = 8;
-/// Of weights in the text of the loop. More would be slow to compile.
-constexpr int64_t kMostWeightsInLoop = 256;
+/// Of one thread. More would be slow to compile.
+constexpr int64_t kMostWeightsInTurn = 160;
 
 int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
 double real(int64_t count) { return static_cast<double>(count); }
@@ -47,11 +47,13 @@ class CostModel {
     const int64_t resident =
         std::min({by_registers, kProcessorThreads / tiling.threads(), target_.max_shared_bytes / shared_bytes(tiling)});
     const bool is_too_large =
-        resident == 0 || registers(tiling) > kMostRegisters || weights(tiling) * tiling.stages > kMostWeightsInLoop;
+        resident == 0 || registers(tiling) > kMostRegisters || weights(tiling) > kMostWeightsInTurn;
     return {is_too_large, cycles(tiling, std::max<int64_t>(resident, 1))};
   }
 
  private:
+  bool is_decoded() const { return packing_.bytes_per_weight() < 2; }
+
   // A thread's share of one turn.
   static int64_t weights(const FewRowsTiling& tiling) { return tiling.thread_columns() * tiling.run * tiling.runs; }
   double weight_bytes(const FewRowsTiling& tiling) const { return real(weights(tiling)) * packing_.bytes_per_weight(); }
@@ -60,60 +62,85 @@ class CostModel {
   }
 
   double registers(const FewRowsTiling& tiling) const {
-    constexpr double kOthers = 28;
+    constexpr double kOthers = 26;
     const int64_t sums = 4 * tiling.row_tiles() * tiling.column_tiles * (has_scales_ ? 2 : 1);
-    const int64_t scales = packing_.has_adjacent_columns ? 1 : tiling.thread_columns();
+    const int64_t scales = is_decoded() ? tiling.thread_columns() : 0;
     const double loaded = weight_bytes(tiling) / real(std::min<int64_t>(packing_.vector_bytes, 4)) +
                           4 * activation_vectors(tiling) + real(scales);
     return kOthers + real(sums + 4 * tiling.row_tiles()) + real(tiling.stages) * loaded;
   }
 
-  double cycles(const FewRowsTiling& tiling, int64_t resident) const {
-    constexpr double kDecodePair = 4.3;
-    constexpr double kMma = 7.5;
-    constexpr double kStageVector = 7;
+  /// That a warp takes to issue one turn's instructions.
+  double issue_cycles(const FewRowsTiling& tiling) const {
+    constexpr double kDecodePair = 2.9;
+    constexpr double kMma = 5.5;
+    constexpr double kStageVector = 8;
+    const double pairs = real(weights(tiling)) / 2;
+    return pairs * ((is_decoded() ? kDecodePair : 0) + kMma / 4 * real(tiling.row_tiles())) +
+           kStageVector * activation_vectors(tiling);
+  }
+
+  /// That a processor spends on one turn of one warp.
+  double turn_cycles(const FewRowsTiling& tiling) const {
     constexpr double kSchedulers = 4;
-    constexpr double kSharedLoad = 1.3;
-    constexpr double kScatteredLoad = 6;
-    constexpr double kLatency = 950;
-    constexpr double kLatencyInStages = 570;
-    constexpr double kDependence = 1.7;
-    constexpr double kBytesInCycle = 16;
-    constexpr double kOverlap = 1.7;
-    constexpr double kBlock = 530;
-    constexpr double kSum = 0.02;
-    constexpr double kCluster = 1460;
-    constexpr double kClusterBlock = 125;
-    constexpr double kSecondKernel = 5000;
+    constexpr double kSharedLoad = 3.5;
+    const double global_load = packing_.has_adjacent_columns ? 13 : 4;  // a quad's lanes then read different rows
+    return issue_cycles(tiling) / kSchedulers + global_load * weight_bytes(tiling) / 16 +
+           kSharedLoad * real(tiling.row_tiles() * tiling.run * tiling.runs) / 8;
+  }
+
+  /// For the weights to come from memory, and each block's activations from the cache.
+  double memory_cycles(const FewRowsTiling& tiling) const {
+    constexpr double kMemoryBytes = 19;
+    constexpr double kCacheBytes = 190;
+    constexpr double kSegmentOverhead = 4;
+    const double each = packing_.bytes_per_weight();
+    const double segment = each * real(packing_.has_adjacent_columns ? tiling.columns() * packing_.along_depth
+                                                                     : tiling.depth() * packing_.along_columns);
+    return real(batch_) * real(depth_) / target_.processors *
+           (real(columns_) * each * (1 + kSegmentOverhead / segment) / kMemoryBytes +
+            real(pieces(columns_, tiling.columns()) * rows_) * 2 / kCacheBytes);
+  }
+
+  /// For the parts of the depth to be added up.
+  double meeting_cycles(const FewRowsTiling& tiling, double waves) const {
+    constexpr double kCluster = 1070;
+    constexpr double kClusterBlock = 100;
+    constexpr double kLaunch = 5000;
+    constexpr double kSumsInCycle = 330;
+    if (tiling.is_cluster) return waves * (kCluster + kClusterBlock * real(tiling.parts));
+    return tiling.parts == 1 ? 0 : kLaunch + real(batch_) * real(tiling.parts * rows_) * real(columns_) / kSumsInCycle;
+  }
+
+  double cycles(const FewRowsTiling& tiling, int64_t resident) const {
+    constexpr double kLatency = 1100;
+    constexpr double kLatencyInStages = 770;
+    constexpr double kDependence = 1.6;
+    constexpr double kOverlap = 1.75;
+    constexpr double kShareOfLastTurn = 0.15;
+    constexpr double kBlock = 450;
+    constexpr double kSum = 0.017;
 
     // Large clusters leave some processors idle.
     const int64_t processors =
-        tiling.is_cluster && tiling.parts > 2 ? target_.processors * 10 / 11 : target_.processors;
-    const int64_t blocks = batch_ * pieces(rows_, tiling.rows) * pieces(columns_, tiling.columns()) * tiling.parts;
-    const int64_t own_blocks = pieces(blocks, std::max<int64_t>(processors, 1));
-    const double waves = real(pieces(own_blocks, resident));
+        target_.processors - (tiling.is_cluster && tiling.parts > 2 ? target_.processors / 11 : 0);
+    const double blocks =
+        real(batch_) * real(pieces(rows_, tiling.rows) * pieces(columns_, tiling.columns()) * tiling.parts);
+    const double own_blocks = std::ceil(blocks / real(processors));
+    const double waves = std::max(std::ceil(own_blocks / real(resident)), 1.0);
     const int64_t workers = tiling.teams * tiling.parts;
-    const double turns = real(pieces(depth_ / tiling.depth(), workers));
-    const double last_steps = real(pieces(depth_ % tiling.depth(), FewRows::kTileDepth * workers));
+    const int64_t turns = pieces(depth_ / tiling.depth(), workers);
+    const int64_t last_steps = pieces(depth_ % tiling.depth(), FewRows::kTileDepth * workers);
 
-    const double pairs = real(weights(tiling)) / 2;
-    const double issue =
-        pairs * ((packing_.bytes_per_weight() < 2 ? kDecodePair : 0) + kMma / 4 * real(tiling.row_tiles())) +
-        kStageVector * activation_vectors(tiling);
-    const double accesses = kSharedLoad * real(tiling.row_tiles() * tiling.run * tiling.runs) / 8 +
-                            (packing_.has_adjacent_columns ? kScatteredLoad * weight_bytes(tiling) / 16 : 0);
-    const double work = real(own_blocks * tiling.teams * tiling.team_warps) * turns * (issue / kSchedulers + accesses);
-    const double waiting = waves * turns * ((tiling.stages > 1 ? kLatencyInStages : kLatency) + kDependence * issue);
-    const double memory = real(batch_) * real(columns_) * real(depth_) * packing_.bytes_per_weight() /
-                          (kBytesInCycle * target_.processors);
-    const double overlapped =
-        std::pow(std::pow(work, kOverlap) + std::pow(waiting, kOverlap) + std::pow(memory, kOverlap), 1 / kOverlap);
-
-    const double meeting = tiling.is_cluster  ? waves * (kCluster + kClusterBlock * real(tiling.parts))
-                           : tiling.parts > 1 ? kSecondKernel
-                                              : 0;
-    return overlapped + waves * (kBlock + last_steps * kLatency) + meeting +
-           kSum * real(own_blocks * tiling.teams * tiling.rows * tiling.columns());
+    const double turn = own_blocks * real(tiling.teams * tiling.team_warps) * turn_cycles(tiling);
+    const double latency = tiling.stages > 1 && turns > tiling.stages ? kLatencyInStages : kLatency;
+    const double waiting = waves * real(turns) * (latency + kDependence * issue_cycles(tiling));
+    double overlapped = 0;
+    for (const double limit : {real(turns) * turn, waiting, memory_cycles(tiling)})
+      overlapped += std::pow(limit, kOverlap);
+    return std::pow(overlapped, 1 / kOverlap) + kShareOfLastTurn * turn / waves +
+           waves * (kBlock + real(last_steps) * kLatency) + meeting_cycles(tiling, waves) +
+           kSum * own_blocks * real(tiling.teams * tiling.rows * tiling.columns());
   }
 
   const Packing& packing_;
@@ -158,13 +185,12 @@ std::vector<Option> options_for(const FewRows& product, const Packing& packing, 
           {"run", &FewRowsTiling::run, runs},
           {"runs", &FewRowsTiling::runs, counts},
           {"stages", &FewRowsTiling::stages, {1, 2}},
-          {"team_warps", &FewRowsTiling::team_warps, {1, 2, 3, 4, 6, 7, 8}},
+          {"team_warps", &FewRowsTiling::team_warps, {1, 2, 4, 8}},
           {"teams", &FewRowsTiling::teams, {1, 2, 4, 8, 16}},
           {"parts", &FewRowsTiling::parts, {1, 2, 4, 8, 32}}};
 }
 
-void for_each_tiling(std::span<const Option> options, FewRowsTiling tiling,
-                     FunctionRef<void(FewRowsTiling)> action) {
+void for_each_tiling(std::span<const Option> options, FewRowsTiling tiling, FunctionRef<void(FewRowsTiling)> action) {
   if (options.empty()) return action(tiling);
   for (const int64_t value : options.front().values) {
     tiling.*options.front().field = value;
