@@ -185,6 +185,12 @@ DECODERS = {
         lambda w, r, z, s, t: _nibble(w, r).astype(t) - (z * te.const(17, "uint8")).astype(t),
         lambda w, z, s, t: fields(w, 4) - z * 17,
     ),
+    "the low nibbles of 16 bytes, and then their high ones": (
+        "uint8",
+        2,
+        lambda w, r, z, s, t: field(w[r // 32 * 16 + r % 16], r % 32 // 16, 4).astype(t),
+        lambda w, z, s, t: fields(w, 4).reshape(len(w), -1, 16, 2).swapaxes(2, 3).reshape(len(w), -1),
+    ),
     "signed nibbles": (
         "int32",
         8,
@@ -259,6 +265,20 @@ def test_words_packed_along_the_columns_and_a_table_of_values(call):
     call(executable, "cuda", x, w, values, found)
     assert is_taken(executable)
     assert_is_product(found, x, values[fields(w, 4)].T)
+
+
+def test_three_bits_may_straddle_words(call):
+    X, W = te.placeholder((2, 288), "bfloat16", "X"), te.placeholder((27, 36), "uint32", "W")
+
+    def weight(j, r):
+        low, high = (W[(r * 3 + bit) // 32, j].astype("uint64") for bit in (0, 2))
+        return ((low | high << te.const(32, "uint64")) >> (r * 3 % 32).astype("uint64")).astype("int32") & 7
+
+    x, w, found = normal((2, 288), "bfloat16"), random_bits((36, 27), "uint32").copy(), np.zeros((2, 36), "float32")
+    executable = compiled([X, W, product(X, 36, weight)])
+    call(executable, "cuda", x, w.T.copy(), found)
+    assert is_taken(executable)
+    assert_is_product(found, x, fields(w, 1).reshape(36, 288, 3) @ [1, 2, 4])
 
 
 def test_a_batch_chooses_its_weights_and_the_prologue_and_epilogue_are_fused(call):

@@ -6,8 +6,8 @@
 // that are cheapest to decode together. The activations are put in the same order on their way to shared memory.
 //
 //   for turn in the team's turns:
-//     sync(); stage(activations[turn]); sync()
-//     sums += decode(words[turn]) @ staged
+//     stage(activations[turn]); sync()
+//     sums += decode(words[turn]) @ staged; sync()
 //     start loading turn + stages
 
 #include <numeric>
@@ -166,7 +166,7 @@ class KernelWriter {
     const std::vector<Piece> pieces = own_pieces(length);
     const Fetched activations = activations_of(pieces, length, start);
 
-    std::vector<Stmt> work{sync_team(), stage(pieces, {activations.values, length, distance}), sync_team()};
+    std::vector<Stmt> work{stage(pieces, {activations.values, length, distance}), sync_team()};
     const int64_t count = tiling_.thread_columns();
     for (int64_t run = 0; run < tiling_.runs; ++run) {
       const Lines lines{std::span(weights.values).subspan(run * count * tiling_.run), tiling_.run, distance};
@@ -176,6 +176,7 @@ class KernelWriter {
       };
       work.push_back(accumulate(lines, std::span(scales.values).subspan(product_.scale ? run * count : 0), staged));
     }
+    work.push_back(sync_team());
 
     Loads loads = activations.loads;
     for (const Fetched* each : {&scales, &weights}) loads.insert(loads.end(), each->loads.begin(), each->loads.end());

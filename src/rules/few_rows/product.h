@@ -25,16 +25,17 @@ struct FewRows {
   Stmt epilogue;  ///< the stores at one batch, row and column
 };
 
-/// The load that has most of the weights' bytes. One element of it holds `along_depth` x `along_columns` weights.
+/// The load that has most of the weights' bytes. So many `elements` of it hold `along_depth` x `along_columns` weights.
 struct Packing {
-  int64_t bytes = 0;
+  int64_t bytes = 0;  ///< of an element
+  int64_t elements = 1;
   int64_t along_depth = 1;
   int64_t along_columns = 1;
   bool has_adjacent_columns = false;
   int64_t vector_bytes = 0;  ///< the widest load that the strides keep aligned
 
   double bytes_per_weight() const {
-    return static_cast<double>(bytes) / static_cast<double>(along_depth * along_columns);
+    return static_cast<double>(bytes * elements) / static_cast<double>(along_depth * along_columns);
   }
 };
 

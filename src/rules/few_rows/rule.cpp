@@ -22,7 +22,8 @@ constexpr int64_t kFewestColumns = 32;
 constexpr int64_t kLeastDepth = 128;
 /// Of an operand's expression as a tree. A thread has hundreds of copies of it.
 constexpr int64_t kMostNodes = 256;
-constexpr int64_t kMostWeightsInByte = 4;
+constexpr double kLeastBytesOfWeight = 0.25;
+constexpr int64_t kLongestPackedGroup = 64;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kLongestScaleGroup = 256;
 
@@ -43,13 +44,19 @@ Contraction with_fewer_rows(Contraction sums) {
   return sums;
 }
 
+/// Variables for a group of `length` along the depth, and for a member of it.
+std::pair<Var, Var> in_groups(const Axis& depth, int64_t length, Analyzer& analyzer) {
+  const Var group("group", kInt64);
+  const Var member("member", kInt64);
+  analyzer.bind_range(group, tiles_of(depth.extent, length));
+  analyzer.bind_range(member, int64(length));
+  return {group, member};
+}
+
 /// The length of the groups along the depth throughout which `value` is the same, or 0 if an `mma` spans several.
 int64_t group_of(const Expr& value, const Axis& depth, Analyzer& analyzer) {
   for (int64_t length = kLongestScaleGroup; length >= FewRows::kTileDepth; length /= 2) {
-    const Var group("group", kInt64);
-    const Var member("member", kInt64);
-    analyzer.bind_range(group, tiles_of(depth.extent, length));
-    analyzer.bind_range(member, int64(length));
+    const auto [group, member] = in_groups(depth, length, analyzer);
     if (!uses(value_at(value, {{depth.var, group * length + member}}, analyzer), member)) return length;
   }
   return 0;
@@ -75,6 +82,22 @@ bool settle_types(FewRows& product, Analyzer& analyzer) {
   return false;
 }
 
+/// How an index moves along the depth, and how many elements a group of steps reads. That is more than one where the
+/// weights of a group are interleaved or straddle words.
+std::pair<Pace, int64_t> pace_in_groups(const Expr& index, const Axis& depth, Analyzer& analyzer) {
+  if (const Pace pace = pace_of(index, depth, analyzer); pace.stride) return {pace, 1};
+  for (int64_t length = 4; length <= kLongestPackedGroup; length *= 2) {
+    const auto [group, member] = in_groups(depth, length, analyzer);
+    const Expr grouped = analyzer.simplify(substitute(index, {{depth.var, group * length + member}}));
+    const std::optional<Linear> linear = analyzer.linear_in(grouped, group);
+    if (!linear || uses(linear->stride, member)) continue;
+    std::unordered_set<Expr, ByStructure, ByStructure> elements;
+    for (int64_t i = 0; i < length; ++i) elements.insert(value_at(linear->base, {{member, int64(i)}}, analyzer));
+    return {{length, linear->stride}, std::ssize(elements)};
+  }
+  return {};
+}
+
 Packing packing_of(const FewRows& product, Analyzer& analyzer) {
   Packing largest;
   walk(product.weight, [&](const Load& load) {
@@ -82,13 +105,17 @@ Packing packing_of(const FewRows& product, Analyzer& analyzer) {
     Expr index = int64(0);
     for (size_t axis = 0; axis < strides.size(); ++axis) index = index + load.indices[axis] * strides[axis];
     index = analyzer.simplify(index);
-    const Pace deep = pace_of(index, product.depth, analyzer);
+    const auto [deep, elements] = pace_in_groups(index, product.depth, analyzer);
     const Pace wide = pace_of(index, product.column, analyzer);
     if (!deep.stride || !wide.stride || deep.is_still() || wide.is_still()) return;
     const int64_t bytes = load.buffer->type.bytes();
-    const Expr stride = (wide.is_contiguous() ? deep : wide).stride;
-    const Packing packing{bytes, deep.group, wide.group, wide.is_contiguous(),
-                          bytes * std::gcd(std::max<int64_t>(kVectorBytes / bytes, 1), analyzer.known_factor(stride))};
+    const int64_t stride_factor = analyzer.known_factor((wide.is_contiguous() ? deep : wide).stride);
+    const Packing packing{.bytes = bytes,
+                          .elements = elements,
+                          .along_depth = deep.group,
+                          .along_columns = wide.group,
+                          .has_adjacent_columns = wide.is_contiguous(),
+                          .vector_bytes = bytes * std::gcd(std::max<int64_t>(kVectorBytes / bytes, 1), stride_factor)};
     if (packing.bytes_per_weight() > largest.bytes_per_weight()) largest = packing;
   });
   return largest;
@@ -170,9 +197,8 @@ Verdict few_rows(const Stages& stages, const RuleContext& context, Analyzer& ana
                                 sums.left.type(), sums.right.type())};
   }
   const Packing packing = packing_of(product, analyzer);
-  if (packing.along_depth * packing.along_columns > kMostWeightsInByte * packing.bytes ||
-      packing.along_columns > FewRows::kTileColumns) {
-    return Declined{"its weights are not a matrix in memory, of at least 2 bits each"};
+  if (packing.bytes_per_weight() < kLeastBytesOfWeight || packing.along_columns > FewRows::kTileColumns) {
+    return Declined{"its weights do not lie in memory in a regular pattern, with at least 2 bits each"};
   }
   if (rows == 1 && packing.bytes_per_weight() >= 2) return Declined{"one row of plain weights needs no tensor cores"};
 

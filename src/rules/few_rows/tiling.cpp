@@ -166,8 +166,8 @@ struct Option {
 
 std::vector<Option> options_for(const FewRows& product, const Packing& packing, int64_t rows) {
   const int64_t tiles = fewest_column_tiles(packing);
-  const int64_t elements = packing.has_adjacent_columns ? 1 : packing.vector_bytes / packing.bytes;
-  const int64_t run = std::lcm(elements * packing.along_depth, 4);
+  const int64_t groups = packing.has_adjacent_columns ? 1 : packing.vector_bytes / (packing.bytes * packing.elements);
+  const int64_t run = std::lcm(std::max<int64_t>(groups, 1) * packing.along_depth, 4);
   std::vector<int64_t> runs{run};
   if (packing.has_adjacent_columns) runs = {run, 2 * run, 4 * run};
   if (product.scale) {
