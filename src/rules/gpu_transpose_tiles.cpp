@@ -70,6 +70,14 @@ bool can_realign(const Buffer& buffer, const Expr& index, const Axis& axis, cons
          as_int(axis.extent).value_or(INT64_MAX) >= kFewestVectors * lanes;
 }
 
+/// For a power of two, which a product of sizes keeps even if one of them may have wrapped.
+bool has_factor(const Expr& size, int64_t factor, Analyzer& analyzer) {
+  if (const auto* widened = size.as<Cast>()) return has_factor(widened->value, factor, analyzer);
+  const auto* product = size.as<Binary>();
+  if (!product || product->op != BinaryOp::mul) return analyzer.known_factor(size) % factor == 0;
+  return has_factor(product->a, factor, analyzer) || has_factor(product->b, factor, analyzer);
+}
+
 class TileBuilder {
  public:
   /// The output's rows are cut where its index is a multiple of `cut`.
@@ -82,7 +90,7 @@ class TileBuilder {
         threads_(threads) {}
 
   /// Fetches the tile of `cross`, and has the map read it from there.
-  void fetch(const CrossLoad& cross) {
+  void fetch(const CrossLoad& cross, Analyzer& analyzer) {
     const Load& load = *cross.load.as<Load>();
     const int64_t rows = groups_in(along_.size, cross.row_group) + cut_ - 1;
     const int64_t wanted = groups_in(across_.size, cross.column_group);
@@ -102,6 +110,8 @@ class TileBuilder {
     // All of a thread's loads are under way before it uses any.
     const Buffer held = allocate(load.buffer, "_held", Scope::local, rounds * lanes);
     const Expr size = load.buffer->shape[0];
+    const bool ends_whole = has_factor(size, lanes, analyzer);
+    const Expr last = ends_whole ? size : floor_div(size, lanes) * lanes;
     const auto hold = [&](const Place& at, const Expr& exists, const Expr& index) {
       return Store{held, {at.own}, if_then_else(exists, Load{load.buffer, {index}}, constant(held->type, 0))};
     };
@@ -112,7 +122,6 @@ class TileBuilder {
       Expr is_needed = both(at.is_in_tile, is_within(row, along_.axis));
       is_needed = both(is_needed, lt(across_.origin + at.first_column - lead(row), across_.axis.extent));
       if (cross.is_guarded) is_needed = both(is_needed, ge(start + at.first_column, 0));
-      const Expr last = floor_div(size, lanes) * lanes;
       return is_cut_short ? If{both(is_needed, eq(start + at.first_column, last)), hold(at, lt(index, size), index)}
                           : Stmt(hold(at, both(is_needed, lt(start + at.first_column, last)), index));
     };
@@ -126,7 +135,7 @@ class TileBuilder {
       return hold(at, exists, index);
     }));
     // The buffer's last vector may be cut short.
-    if (cross.is_covered && as_int(size).value_or(1) % lanes != 0)
+    if (cross.is_covered && !ends_whole)
       fetches_.push_back(each_lane(rows, columns, lanes, [&](const Place& at) { return cover(at, true); }));
 
     // A pitch of one more bank spreads a column over all the banks.
@@ -339,7 +348,7 @@ Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer&
   TileBuilder builder(map, {along, along_tiles.var * along_size, along_size},
                       {across, across_tiles.var * across_size, across_size}, std::gcd(cut, along_size), thread.var,
                       threads);
-  for (const CrossLoad& cross : loads) builder.fetch(cross);
+  for (const CrossLoad& cross : loads) builder.fetch(cross, analyzer);
   const Axis block{Var("block", kInt64), point_count(grid)};
   Stmt body = builder.finish(
       lanes, context.choose("unroll", lanes < widest ? 1 : std::min(kUnrolledRounds, most_points / lanes)));
