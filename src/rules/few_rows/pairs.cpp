@@ -160,7 +160,8 @@ std::optional<Pairing::Whole> Pairing::whole(const Expr& a, const Expr& b, Bias 
   std::optional<Whole> found = type.is_integer() ? whole_field(field_of(a), field_of(b), bias) : std::nullopt;
   if (found) return found;
   if (a.as<Cast>() && b.as<Cast>()) found = whole(a.as<Cast>()->value, b.as<Cast>()->value, bias);
-  const auto *first = a.as<Binary>(), *second = b.as<Binary>();
+  const auto* first = a.as<Binary>();
+  const auto* second = b.as<Binary>();
   if (first && second && first->op == second->op && first->op <= BinaryOp::sub) {
     if (bias == Bias::negative) return std::nullopt;
     found = whole_sum(*first, *second);
@@ -203,7 +204,8 @@ Expr Pairing::operator()(const Expr& a, const Expr& b) const {
     return (*this)(a.as<Cast>()->value, b.as<Cast>()->value);
   }
   // A float32 has so many more digits that rounding its result again is the same as rounding once.
-  const auto *first = a.as<Binary>(), *second = b.as<Binary>();
+  const auto* first = a.as<Binary>();
+  const auto* second = b.as<Binary>();
   if (first && second && first->op == second->op && first->op <= BinaryOp::mul && (type == type_ || type == kFloat32) &&
       holds(first->a) && holds(first->b) && holds(second->a) && holds(second->b)) {
     return binary(first->op, (*this)(first->a, second->a), (*this)(first->b, second->b));
