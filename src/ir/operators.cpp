@@ -180,6 +180,7 @@ Expr if_then_else(const Expr& condition, const Expr& then, const Expr& otherwise
 
 Expr call(Intrinsic intrinsic, std::vector<Expr> operands) {
   const IntrinsicInfo& row = info(intrinsic);
+  if (row.typing == Typing::exchange && operands.size() > 1) return Call{operands[1].type(), intrinsic, operands};
   if (!row.is_lanewise() || operands.empty()) return Call{row.result, intrinsic, std::move(operands)};
   DataType type = operands[0].type();
   for (const Expr& operand : operands) type = promoted(type, operand.type());
