@@ -36,7 +36,15 @@ class TypeChecker : public Visitor {
   }
 
  private:
-  using Visitor::visit;
+  /// A buffer's shape is not computed in the kernel.
+  void visit(const Stmt& stmt) override {
+    if (const auto* allocate = stmt.as<Allocate>()) return (*this)(allocate->body);
+    const auto* view = stmt.as<View>();
+    if (!view) return visit_children(stmt);
+    (*this)(view->buffer->offset);
+    (*this)(view->body);
+  }
+
   void visit(const Expr& expr) override {
     const SiteScope here(expr.site());
     require(expr.type());
@@ -90,7 +98,10 @@ void require_types(const Target& target, const Function& kernel) {
   const Launch& launch = *kernel.body.as<Launch>();
   checker(launch.body);
   const SiteScope here(kernel.site);
-  for (const auto& [var, buffer] : kernel.parameters) checker.require(buffer ? buffer->type : var.type());
+  // A scalar that the body does not use is only in a shape.
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.buffer) checker.require(parameter.buffer->type);
+  }
 }
 
 }  // namespace treadle

@@ -10,6 +10,8 @@
 #include "arith/scoped_rewriter.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "ir/substitute.h"
+#include "lower/interface.h"
 
 namespace treadle {
 namespace {
@@ -29,6 +31,16 @@ Expr narrow_form(const Expr& expr) {
 Expr narrowest(const Expr& expr) {
   const Expr narrow = narrow_form(expr);
   return narrow ? narrow : expr;
+}
+
+/// A field of a uint32 that has been widened, taken out in 32 bits. Nothing for any other operation.
+Expr field_of_word(const Binary& operation) {
+  const auto* word = operation.a.as<Cast>();
+  const std::optional<int64_t> number = as_int(operation.b);
+  if (!word || word->value.type() != kUInt32 || word->type != kInt64 || !number || *number < 1) return {};
+  const bool fits = operation.op == BinaryOp::shift_right ? *number < kUInt32.bits
+                                                          : operation.op == BinaryOp::bit_and && *number <= INT32_MAX;
+  return fits ? cast(kInt64, cast(kInt32, binary(operation.op, word->value, constant(kUInt32, *number)))) : Expr();
 }
 
 class Narrower : public ScopedRewriter {
@@ -59,7 +71,10 @@ class Narrower : public ScopedRewriter {
           return loop;
         },
         [&](Let let) -> Stmt {
+          const bool is_fixed = is_gpu_ && !is_in_launch_ && fix(let);
+          const Var original = let.var;
           let.value = define(let.var, let.value);
+          if (is_fixed) bound_.erase(original);
           let.body = (*this)(let.body);
           return let;
         },
@@ -74,11 +89,24 @@ class Narrower : public ScopedRewriter {
         [&](const auto&) { return rewrite_children(stmt); });
   }
 
+  /// Records a variable of the host's that follows from the sizes. Indices are then bounded in terms of it, which
+  /// keeps a count of rounds tied to the count of blocks that it was divided by.
+  bool fix(const Let& let) {
+    if (let.var.type() != kInt64 || let.value.effect() != Effect::none) return false;
+    const Expr value = substitute(let.value, fixed_);
+    VarMap<runtime::Slot> sizes;
+    for (const Var& size : layout_) sizes[size] = {};
+    const std::optional<runtime::Formula> formula = to_formula(value, sizes);  // the requirement will repeat it
+    if (!formula || formula->tokens.size() > kLongestFixed) return false;
+    fixed_[let.var] = value;
+    return true;
+  }
+
   /// The host's int64 variables are narrowed once, on the host.
   Stmt narrow_launch(Launch launch, const Stmt& stmt) {
     std::vector<std::pair<Var, Var>> arguments;
     for (const Var& var : variables_in(stmt)) {
-      const bool is_outside = inputs_.contains(var) || bound_.contains(var);
+      const bool is_outside = inputs_.contains(var) || fixed_.contains(var) || bound_.contains(var);
       if (is_outside && var.type() == kInt64 && is_small(var)) arguments.emplace_back(var, Var(var.name(), kInt32));
     }
     for (const auto& [wide, narrow] : arguments) replace(wide, cast(kInt64, narrow));
@@ -124,6 +152,7 @@ class Narrower : public ScopedRewriter {
     const Expr wide = rewrite_children(expr);
     if (!narrows(expr.type())) return wide;
     if (const auto* conversion = wide.as<Cast>()) return cast(conversion->type, narrowest(conversion->value));
+    if (Expr field = wide.as<Binary>() ? field_of_word(*wide.as<Binary>()) : Expr()) return field;
     const auto* operation = expr.as<Binary>();
     if (!operation && !expr.as<Select>() && !expr.as<Ramp>() && !expr.as<Broadcast>() && !expr.as<Shuffle>())
       return wide;
@@ -157,6 +186,7 @@ class Narrower : public ScopedRewriter {
     std::vector<Expr> ends;
     if (range.max > Bounds::of(kInt32).max) ends.push_back(cast(kInt64, interval->max));
     if (range.min < Bounds::of(kInt32).min) ends.push_back(analyzer().simplify(-cast(kInt64, interval->min)));
+    for (Expr& end : ends) end = substitute(end, fixed_);
     if (!std::ranges::all_of(ends, [&](const Expr& end) { return may_be_small(end); })) return false;
     for (const Expr& end : ends) require_small(end);
     return true;
@@ -179,13 +209,15 @@ class Narrower : public ScopedRewriter {
   }
 
   static constexpr int64_t kSmallSize = 8;
+  static constexpr size_t kLongestFixed = 100;
 
   bool is_gpu_;
   bool expects_small_sizes_;
   bool is_in_launch_ = false;
   VarSet layout_;                 // the symbolic sizes
   VarSet inputs_;                 // those and the scalar parameters
-  VarSet bound_;                  // every variable that the function binds, so far
+  VarMap<Expr> fixed_;            // in terms of the sizes
+  VarSet bound_;                  // every other variable that the function binds, so far
   Analyzer at_entry_;             // knows nothing of any branch, since the requirement is tested before them all
   std::vector<Expr> magnitudes_;  // each must fit an int32
 };

@@ -170,7 +170,8 @@ class OpenClDialect final : public c::Dialect {
       if (!buffer) {
         if (var.type().is_handle())
           throw ProgramError("OpenCL C has no pointers but those to buffers, so not `{}`", var);
-        opening.parameters.push_back(fmt::format("{} {}", stored_name(var.type()), parameter));
+        const bool is_unused = var.type() == kInt64 && offset_type_ == kUInt32;
+        opening.parameters.push_back(fmt::format("{} {}", is_unused ? "uint2" : stored_name(var.type()), parameter));
         entry.arguments.push_back({.bytes = var.type().bytes()});
         continue;
       }
