@@ -7,6 +7,8 @@
 // also cast to float16.
 // Leaves alone: the sums, differences, products and casts from integers that the target has instructions for.
 
+#include <cmath>
+
 #include "arith/analyzer.h"
 #include "ir/bits.h"
 #include "ir/intrinsic.h"
@@ -25,7 +27,31 @@ bool has_instructions_for(DataType type, const Target& target) {
 }
 
 Expr bits_of(const Expr& value) { return as(uint_type(value.type().bits), value); }
-Expr widen(const Expr& value) { return to(kFloat32, value); }
+
+/// How large a float can be, if a look `depth` levels into it shows that it is whole. Otherwise infinity.
+double whole_magnitude(const Expr& value, int depth) {
+  if (const auto* number = unbroadcast(value).as<FloatImm>(); number && number->value == std::trunc(number->value)) {
+    return std::abs(number->value);
+  }
+  if (const auto* conversion = value.as<Cast>(); conversion && conversion->value.type().is_integer()) {
+    return static_cast<double>(Analyzer().bounds(conversion->value).magnitude());
+  }
+  const auto* node = value.as<Binary>();
+  if (!node || node->op > BinaryOp::mul || depth == 0) return INFINITY;
+  const double a = whole_magnitude(node->a, depth - 1);
+  const double b = whole_magnitude(node->b, depth - 1);
+  return node->op == BinaryOp::mul ? std::max(a, 1.0) * std::max(b, 1.0) : a + b;
+}
+
+/// A small whole number, such as a quantised weight, lost nothing when it was narrowed.
+Expr widen(const Expr& value) {
+  const auto* narrowed = value.as<Cast>();
+  if (narrowed && value.type().bits == 16 && value.type().is_float() && narrowed->value.type().element() == kFloat32) {
+    const int most = value.type().kind == TypeKind::bfloat ? 256 : 2048;
+    if (whole_magnitude(narrowed->value, 2) <= most) return narrowed->value;
+  }
+  return to(kFloat32, value);
+}
 
 // Rounding twice goes wrong when the first rounding makes a tie. Rounding to odd first (truncate, and set the last
 // bit if anything was lost) never does.

@@ -123,6 +123,22 @@ def test_narrow_floats_round_after_every_operation(run, target, dtype):
     assert_same(evaluate(run, target, formulas, *inputs), formulas(*inputs))
 
 
+@pytest.mark.parametrize(("dtype", "exact"), [("float16", 2048), ("bfloat16", 256)])
+def test_whole_numbers_are_rounded_once_they_outgrow_a_narrow_float(run, target, dtype, exact):
+    def formulas(a, number):
+        small, large = (a & exact - 1).astype(dtype), (a & 2 * exact - 1).astype(dtype)
+        return {
+            "small": (small - number(3)) * number(0.3),
+            "large": large - number(exact),
+            "sum": small + number(exact - 1) - number(exact),
+            "product": small * number(3) - number(exact),
+        }
+
+    a = np.arange(-exact - 5, 5, dtype="int32")
+    actual = evaluate(run, target, lambda a: formulas(a, lambda x: te.const(x, dtype)), a)
+    assert_same(actual, formulas(a, lambda x: array(x, dtype)))
+
+
 MATH = {
     **{name: getattr(np, name) for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
     **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
