@@ -10,6 +10,8 @@ namespace {
 
 /// A shader may reach a narrow element through the word or the vector that it is in.
 constexpr int64_t kGranule = 16;
+/// A device that shares the host's memory would take all of it before it said that it had no room.
+constexpr int64_t kMostRetiredBytes = 256 << 20;
 
 class VulkanBackend final : public QueueBackend {
  public:
@@ -22,6 +24,8 @@ class VulkanBackend final : public QueueBackend {
   void* allocate(int id, int64_t bytes) const override {
     Queue& queue = Queue::of(id);
     bytes = (bytes + kGranule - 1) / kGranule * kGranule;
+    if (bytes > queue.adapter.properties.max_buffer_bytes) return nullptr;
+    if (queue.retired_bytes() > kMostRetiredBytes) queue.wait();
     const auto make = [&] { return Buffer::make(queue.adapter, queue.device, bytes, Buffer::Memory::device); };
     std::unique_ptr<Buffer> buffer = make();
     if (!buffer) {
@@ -32,7 +36,8 @@ class VulkanBackend final : public QueueBackend {
   }
 
   void release(int id, void* memory) const noexcept override {
-    Queue::of(id).retire(std::shared_ptr<const Buffer>(static_cast<Buffer*>(forget_address(memory).buffer)));
+    const BufferPlace place = forget_address(memory);
+    Queue::of(id).retire(std::shared_ptr<const Buffer>(static_cast<Buffer*>(place.buffer)), place.bytes);
   }
 
   void copy(int id, void* to, const void* from, int64_t bytes) const override { Queue::of(id).copy(to, from, bytes); }

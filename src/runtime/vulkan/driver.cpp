@@ -12,7 +12,7 @@ namespace treadle::runtime::vulkan {
 namespace {
 
 /// Shaders index with 32 bits.
-constexpr int64_t kMostBufferBytes = INT32_MAX;
+constexpr int64_t kMostBufferBytes = int64_t{1} << 31;
 /// Bounds the pools of descriptors.
 constexpr uint32_t kMostBindings = 1024;
 
@@ -118,7 +118,8 @@ GpuProperties describe(const Offer& offer) {
   gpu.max_buffer_bytes = std::min<int64_t>(limits.maxStorageBufferRange, kMostBufferBytes);
   gpu.max_buffers = static_cast<int>(std::min(limits.maxPerStageDescriptorStorageBuffers, kMostBindings));
   gpu.has_shuffles = false;
-  gpu.has_float16 = offer.narrow.shaderFloat16;
+  // Kernels use it only to convert, and without this promise a conversion may round toward zero.
+  gpu.has_float16 = offer.narrow.shaderFloat16 && offer.float_controls.shaderRoundingModeRTEFloat16;
   gpu.has_float64 = core.shaderFloat64;
   gpu.has_int8 = offer.narrow.shaderInt8;
   gpu.has_int16 = core.shaderInt16;

@@ -49,15 +49,8 @@ class VulkanKernel final : public Kernel {
     const auto alignment =
         std::max<int64_t>(static_cast<int64_t>(adapter.facts.limits.minStorageBufferOffsetAlignment), 16);
     const int64_t start = std::min(place->offset, place->bytes - 1) / alignment * alignment;
-    const int64_t bytes = place->bytes - start;
-    if (bytes > adapter.properties.max_buffer_bytes) {
-      throw DeviceError("kernel `{}` needs {} bytes in the storage buffer `{}`, but its limit on {} is {}",
-                        shader_.name, bytes, parameter.name, adapter.properties.name,
-                        adapter.properties.max_buffer_bytes)
-          .help("cut the tensor into smaller ones");
-    }
     binding = {static_cast<const Buffer*>(place->buffer)->handle(), static_cast<VkDeviceSize>(start),
-               static_cast<VkDeviceSize>(bytes)};
+               static_cast<VkDeviceSize>(place->bytes - start)};
     return (place->offset - start) / parameter.type.bytes();
   }
 

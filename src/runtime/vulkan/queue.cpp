@@ -1,7 +1,6 @@
 #include "runtime/vulkan/queue.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
 #include "runtime/addresses.h"
@@ -133,6 +132,7 @@ void Queue::finish() {
   submit();
   for (size_t age = 1; age <= batches_.size(); ++age) recycle(batches_[(newest_ + age) % batches_.size()]);
   batch_length_ = 1;
+  retired_bytes_ = 0;
 }
 
 void Queue::dispatch(const Shader& shader, const Pipeline& pipeline, std::span<VkDescriptorBufferInfo> bindings,
@@ -187,23 +187,21 @@ void Queue::copy(void* to, const void* from, int64_t bytes) {
   const std::optional<BufferPlace> source = find_buffer(from);
   synchronize();
   const std::scoped_lock lock(mutex_);
-  if (target && source && (target->buffer != source->buffer || std::abs(target->offset - source->offset) >= bytes)) {
+  if (to == from) return;  // tensors here overlap in no other way
+  if (target && source) {
     copy_buffer(handle_at(*target), target->offset, handle_at(*source), source->offset, bytes);
     return finish();
   }
   if (!staging_) staging_ = Buffer::make_mapped(adapter, device, kStagingBytes);
-  const bool goes_backward = target && source && target->offset > source->offset;  // they overlap
   for (int64_t done = 0; done < bytes; done += kStagingBytes) {
     const int64_t count = std::min(kStagingBytes, bytes - done);
-    const int64_t at = goes_backward ? bytes - done - count : done;
-    if (source) {
-      copy_buffer(staging_->handle(), 0, handle_at(*source), source->offset + at, count);
-    } else {
-      std::memcpy(staging_->mapped(), static_cast<const std::byte*>(from) + at, count);
+    if (target) {
+      std::memcpy(staging_->mapped(), static_cast<const std::byte*>(from) + done, count);
+      copy_buffer(handle_at(*target), target->offset + done, staging_->handle(), 0, count);
     }
-    if (target) copy_buffer(handle_at(*target), target->offset + at, staging_->handle(), 0, count);
+    if (source) copy_buffer(staging_->handle(), 0, handle_at(*source), source->offset + done, count);
     finish();
-    if (!target) std::memcpy(static_cast<std::byte*>(to) + at, staging_->mapped(), count);
+    if (source) std::memcpy(static_cast<std::byte*>(to) + done, staging_->mapped(), count);
   }
 }
 
@@ -251,10 +249,12 @@ double Queue::time(FunctionRef<void()> work) {
   return static_cast<double>(elapsed) * adapter.facts.limits.timestampPeriod / 1e9;
 }
 
-void Queue::retire(std::shared_ptr<const void> resource) noexcept {
+void Queue::retire(std::shared_ptr<const void> resource, int64_t bytes) noexcept {
   const std::scoped_lock lock(mutex_);
   Batch& batch = batches_[newest_];
-  if (batch.state != Batch::idle) batch.retired.push_back(std::move(resource));
+  if (batch.state == Batch::idle) return;
+  batch.retired.push_back(std::move(resource));
+  retired_bytes_ += bytes;
 }
 
 }  // namespace treadle::runtime::vulkan

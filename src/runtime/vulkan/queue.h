@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "runtime/vulkan/log.h"
@@ -41,8 +42,10 @@ class Queue {
   /// The seconds between the device's starting and ending the commands that `work` adds.
   double time(FunctionRef<void()> work);
 
-  /// Keeps something alive until the commands so far are done.
-  void retire(std::shared_ptr<const void> resource) noexcept;
+  /// Keeps something of that size alive until the commands so far are done.
+  void retire(std::shared_ptr<const void> resource, int64_t bytes = 0) noexcept;
+  /// Of all that has been kept since the last wait.
+  int64_t retired_bytes() const { return retired_bytes_; }
 
  private:
   struct Batch {
@@ -75,6 +78,7 @@ class Queue {
   std::array<Batch, 4> batches_;
   size_t newest_ = 0;
   int batch_length_ = 1;
+  std::atomic<int64_t> retired_bytes_ = 0;
   std::unique_ptr<Buffer> staging_;
   std::optional<Log> log_;
 };

@@ -15,7 +15,8 @@ enum class Constant : uint8_t { block_x, block_y, block_z, shared_bytes, first_m
 /// Its bindings are its buffers in order, then the block of arguments if that is not pushed, then the log if it has
 /// messages.
 struct Shader {
-  /// Each has 4 or 8 bytes in the block of arguments. A buffer's say at which of its elements the tensor starts.
+  /// Each has 4 or 8 bytes in the block of arguments. A buffer's say at which of its elements the tensor starts. The
+  /// block's other bytes are zero.
   struct Parameter {
     std::string name;
     DataType type;

@@ -14,6 +14,10 @@ inline constexpr uint32_t kEntryPoint = 15;
 inline constexpr uint32_t kExecutionMode = 16;
 inline constexpr uint32_t kCapability = 17;
 inline constexpr uint32_t kDecorate = 71;
+inline constexpr uint32_t kLoopMerge = 246;
+inline constexpr uint32_t kSelectionMerge = 247;
+inline constexpr uint32_t kLabel = 248;
+inline constexpr uint32_t kReturn = 253;
 
 // Decorations
 inline constexpr uint32_t kAliased = 20;
