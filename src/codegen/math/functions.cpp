@@ -16,6 +16,12 @@ Expr copy_sign(const Expr& size, const Expr& sign) {
   return as(format.type, as(format.word, magnitude(size)) | ((as(format.word, sign) >> top) << top));
 }
 
+/// A number this large has no fraction, so adding it rounds.
+Expr round_to_even(const Expr& x) {
+  const Expr whole = real(x, std::ldexp(1, Format(x).fraction_bits));
+  return select(lt(magnitude(x), whole), with_sign_of(x, (magnitude(x) + whole) - whole), x);
+}
+
 Expr next_after(const Expr& x, const Expr& y) {
   const Format format(x);
   const Expr bits = as(format.word, x);
@@ -84,6 +90,8 @@ std::optional<Expr> expression(const Call& call) {
   switch (call.intrinsic) {
     case Intrinsic::isfinite: return negation(either(is_nan(x), is_infinite(x)));
     case Intrinsic::copysign: return copy_sign(x, y);
+    case Intrinsic::trunc: return with_sign_of(x, treadle::call(Intrinsic::floor, {magnitude(x)}));
+    case Intrinsic::round: return round_to_even(x);
     case Intrinsic::nextafter: return next_after(x, y);
     case Intrinsic::hypot: return hypotenuse(x, y);
     case Intrinsic::rsqrt: return real(x, 1) / root(x);

@@ -10,7 +10,7 @@ namespace treadle::math {
 
 /// The body of a function that does what `call`, a lanewise intrinsic of scalar variables, does. It ends by evaluating
 /// the result. It may call simpler intrinsics, but never comes back to this one. Nothing for those that all languages
-/// have: rounding, `sqrt`, `fma`, `isnan`, `isinf`, `abs` of floats, and `popcount` and `clz` of a uint32.
+/// have: `floor`, `ceil`, `sqrt`, `fma`, `isnan`, `isinf`, `abs` of floats, and `popcount` and `clz` of a uint32.
 Stmt definition(const Call& call);
 
 /// `pow` as plain arithmetic, if its exponent is a constant for which that is as accurate, or nearly.

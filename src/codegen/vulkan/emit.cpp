@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/c/kernel.h"
+#include "codegen/vulkan/drivers.h"
 #include "codegen/vulkan/pointers.h"
 #include "codegen/vulkan/values.h"
 #include "ir/calls.h"
@@ -19,18 +20,6 @@ using c::call_to;
 using c::Code;
 using runtime::vulkan::Constant;
 using runtime::vulkan::Shader;
-
-/// Nothing else in a shader is fused: see glslang.cpp.
-Stmt fuse_products(const Stmt& root) {
-  return rewrite(root, [](const Binary& sum) -> std::optional<Expr> {
-    if (sum.op != BinaryOp::add || !sum.a.type().is_float()) return std::nullopt;
-    for (const auto& [term, other] : {std::pair(sum.b, sum.a), std::pair(sum.a, sum.b)}) {
-      const auto* product = term.as<Binary>();
-      if (product && product->op == BinaryOp::mul) return call(Intrinsic::fma, {product->a, product->b, other});
-    }
-    return std::nullopt;
-  });
-}
 
 std::string specialization(Constant id, std::string_view declaration) {
   return fmt::format("layout(constant_id = {}) const {};\n", static_cast<int>(id), declaration);
@@ -53,9 +42,13 @@ class GlslDialect final : public GlslValues {
  public:
   GlslDialect(const Function& kernel, const Target& target) : kernel_(kernel), target_(target) {}
 
-  GlslSource emit() && {
+  GlslSource emit(bool is_for_lavapipe) && {
     Function plain = remove_pointers(kernel_, target_);
-    plain.body = fuse_products(plain.body);
+    Launch launch = *plain.body.as<Launch>();
+    launch.body = cut_chains(pin_float_arithmetic(launch.body));
+    guards_loops_ = is_for_lavapipe && may_loop_long(launch.body);
+    if (guards_loops_) launch.body = sequence({limit_unrolling(launch.body), check_of_loops()});
+    plain.body = launch;
     const std::string main = c::emit_kernels({plain}, *this).text;
     result_.text = fmt::format("{}\n{}\n{}{}", directives(), layout_, definitions(), main);
     return std::move(result_);
@@ -67,10 +60,20 @@ class GlslDialect final : public GlslValues {
     std::string qualifiers;
   };
 
+  /// Once the driver has cut one loop short, it lets no other go round twice.
+  Stmt check_of_loops() {
+    define_function("bool loops_still_run()", R"(uint laps = 0u;
+  while (laps <= min(gl_NumWorkGroups.x, 1u)) ++laps;
+  return laps == 2u;)");
+    return Assert{Call{kBool, Intrinsic::call_extern, {StringImm{"loops_still_run"}}},
+                  fmt::format("lavapipe stops a thread's loops after 65535 iterations in all, and `{}` needs more",
+                              kernel_.name)};
+  }
+
   void reserve_names(c::Names& names) const override {
     GlslValues::reserve_names(names);
     names.reserve("Arguments Log shared_bytes first_message log_failure log_size log_words");
-    for (const std::string_view prefix : {"Buffer_", "print_"}) names.reserve_prefix(prefix);
+    for (const std::string_view prefix : {"Buffer_", "print_", "subgroup"}) names.reserve_prefix(prefix);
   }
 
   /// What a buffer's elements are declared as.
@@ -225,7 +228,13 @@ class GlslDialect final : public GlslValues {
       if (is_aliased) result_.aliased.push_back(number);
       declare_block(buffer, buffer_name);
     }
-    return {fmt::format("// {}\nvoid main", name)};
+    c::Opening opening{fmt::format("// {}\nvoid main", name)};
+    // The lanes that fill lavapipe's last vector load zeros, and would use up the iterations of all.
+    if (guards_loops_) {
+      require("shader_subgroup_ballot", "KHR");
+      opening.statements = {"if (!subgroupBallotBitExtract(subgroupBallot(true), gl_SubgroupInvocationID)) return"};
+    }
+    return opening;
   }
 
   /// Whether a barrier may come between two stores to `data`.
@@ -254,7 +263,14 @@ class GlslDialect final : public GlslValues {
       shader.parameters.push_back(
           {buffer ? buffer->name : var.name(), buffer ? buffer->type : var.type(), static_cast<bool>(buffer), offset});
       shader.argument_bytes = offset + bytes;
-      members += fmt::format("  {} {};\n", type_name(scalar.var.type()), scalar.name);
+      const bool is_unused = scalar.var.type() == kInt64 && !target_.has_int64;
+      members += fmt::format("  {} {};\n", is_unused ? "uvec2" : type_name(scalar.var.type()), scalar.name);
+    }
+    bool rounds_to_half = false;
+    walk(kernel_.body, [&](const Cast& cast) { rounds_to_half |= cast.type == kFloat16; });
+    if (rounds_to_half) {
+      members += "  int opaque_zero;\n";
+      shader.argument_bytes += 4;
     }
     if (members.empty()) return;
     const std::string kind = shader.pushes_arguments()
@@ -269,11 +285,14 @@ class GlslDialect final : public GlslValues {
   std::string layout_;  // the declarations outside every function
   VarMap<Binding> bindings_;
   int blocks_ = 0;
+  bool guards_loops_ = false;
   bool shares_buffers_ = false;  // a barrier orders global memory too
 };
 
 }  // namespace
 
-GlslSource emit_glsl(const Function& kernel, const Target& target) { return GlslDialect(kernel, target).emit(); }
+GlslSource emit_glsl(const Function& kernel, const Target& target, bool is_for_lavapipe) {
+  return GlslDialect(kernel, target).emit(is_for_lavapipe);
+}
 
 }  // namespace treadle::vulkan

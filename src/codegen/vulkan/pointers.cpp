@@ -20,6 +20,7 @@ namespace treadle::vulkan {
 namespace {
 
 constexpr int kWordBytes = 4;
+constexpr int kVectorBytes = 16;
 
 /// The type in which a value is kept in memory.
 DataType stored_type(DataType type) {
@@ -42,6 +43,14 @@ Expr from_stored(const Expr& stored, DataType type) {
 Expr rescaled(const Expr& position, int from, int to) {
   const int shift = std::countr_zero<unsigned>(from) - std::countr_zero<unsigned>(to);
   return shift < 0 ? position >> -shift : position << shift;
+}
+
+/// A sum as what varies, and a constant that is not negative.
+std::pair<Expr, int64_t> split_sum(const Expr& sum) {
+  const auto* node = sum.as<Binary>();
+  if (!node || node->op != BinaryOp::add) return {sum, 0};
+  if (const int64_t number = as_int(node->b).value_or(0); number > 0) return {node->a, number};
+  return {sum, 0};
 }
 
 Expr as_index(const Expr& index) {
@@ -116,14 +125,17 @@ class PointerRemover : public Rewriter {
     std::vector<Buffer> windows;
   };
 
-  /// Where an access is: at `position`, which counts units of `unit` bytes, in `cells`.
+  /// Where an access is: `skipped` cells past `position`, which counts units of `unit` bytes, in `cells`.
   struct Place {
     Buffer cells;
     Expr position;
     int unit;
+    int64_t skipped = 0;
 
     DataType cell() const { return cells->type; }
-    std::vector<Expr> index(int further = 0) const { return {rescaled(position, unit, cell().bytes()) + further}; }
+    std::vector<Expr> index(int further = 0) const {
+      return {rescaled(position, unit, cell().bytes()) + (skipped + further)};
+    }
     /// How many bits into its cell a narrower access starts.
     Expr shift() const { return cast(cell(), (position & (cell().bytes() / unit - 1)) * (8 * unit)); }
   };
@@ -196,7 +208,12 @@ class PointerRemover : public Rewriter {
     BufferInfo info = *storage.original;
     if (!storage.windows.empty()) info.name += fmt::format("_{}", cell);
     const std::optional<int64_t> count = as_int(info.shape[0]);
-    if (count) info.shape = {tiles_of(int64(*count * info.type.bytes()), cell.bytes())};
+    if (count) {
+      // NVIDIA's driver loses the last element of a local array that ends within the stride of its indices.
+      const int64_t bytes = *count * info.type.bytes();
+      const bool is_padded = info.scope == Scope::local && bytes > kVectorBytes;
+      info.shape = {tiles_of(int64(is_padded ? bytes + (-bytes & (kVectorBytes - 1)) : bytes), cell.bytes())};
+    }
     info.type = cell;
     return storage.windows.emplace_back(std::move(info));
   }
@@ -204,14 +221,17 @@ class PointerRemover : public Rewriter {
   Place locate(const Buffer& buffer, const std::vector<Expr>& indices, DataType type) {
     Storage& storage = storage_.at(buffer->data);
     const int unit = buffer->type.bytes();
-    Expr position = as_index((*this)(extract_lane(indices.front(), 0)));
+    auto [position, distance] = split_sum(as_index((*this)(extract_lane(indices.front(), 0))));
     if (const auto offset = offsets_.find(buffer); offset != offsets_.end()) position = offset->second + position;
-    if (!storage.start) return {storage.windows.front(), position, unit};
+    if (storage.start) position = rescaled(storage.start, storage.original->type.bytes(), unit) + position;
 
     const DataType cell = stored_type(type);
     const bool has_cells = cell.bits == 8 ? target_.has_8bit_storage : cell.bits > 16 || target_.has_16bit_storage;
-    return {window(storage, has_cells ? cell : kUInt32),
-            rescaled(storage.start, storage.original->type.bytes(), unit) + position, unit};
+    const Buffer cells = storage.start ? window(storage, has_cells ? cell : kUInt32) : storage.windows.front();
+    // Accesses that are whole cells apart then share their arithmetic.
+    const int units = cells->type.bytes() / unit;
+    if (units <= 1) return {cells, position + distance, unit};
+    return {cells, position + distance % units, unit, distance / units};
   }
 
   static Expr read(const Place& place, DataType type) {
@@ -253,7 +273,7 @@ class PointerRemover : public Rewriter {
     return sequence(stores);
   }
 
-  /// Other threads may be writing the rest of the cell.
+  /// Other threads may be writing the rest of the cell, or the same value to this part, which no step may then undo.
   static Stmt write_part(const Place& place, const Expr& stored) {
     const DataType bits = uint_type(stored.type().bits);
     const auto placed = [&](const Expr& part) {
@@ -269,7 +289,7 @@ class PointerRemover : public Rewriter {
       const Expr address = AddressOf{place.cells, place.index()};
       return Evaluate{Call{kVoid, Intrinsic::call_extern, {StringImm{std::move(function)}, address, operand}}};
     };
-    return sequence({update("atomicAnd", kept), update("atomicOr", added)});
+    return sequence({update("atomicAnd", kept | added), update("atomicOr", added)});
   }
 
   const Target& target_;

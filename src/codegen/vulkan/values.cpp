@@ -14,8 +14,7 @@ constexpr std::string_view kKeywords =
     "fixed flat half highp in inout input interface invariant layout lowp mediump noinline nonprivate noperspective "
     "nonuniformEXT out output packed partition patch precise precision queuefamilycoherent readonly resource sample "
     "sampler samplerShadow shadercallcoherent shared smooth subgroupcoherent subroutine superp terminateInvocation "
-    "uint "
-    "uniform varying workgroupcoherent writeonly VULKAN";
+    "uint uniform varying workgroupcoherent writeonly VULKAN";
 
 /// Each starts many names of types.
 constexpr std::string_view kTypePrefixes[] = {
@@ -27,11 +26,11 @@ constexpr std::string_view kTypePrefixes[] = {
     "hitObject", "fcoopmat", "icoopmat", "ucoopmat"};
 
 constexpr std::string_view kFunctions =
-    "min max abs floor ceil trunc roundEven sqrt fma isnan isinf bitCount findMSB bitfieldExtract floatBitsToInt "
+    "min max abs floor ceil trunc roundEven sqrt fma isnan isinf bitCount findMSB floatBitsToInt "
     "floatBitsToUint intBitsToFloat uintBitsToFloat doubleBitsToInt64 doubleBitsToUint64 int64BitsToDouble "
-    "uint64BitsToDouble packFloat2x16 unpackFloat2x16 unpackUint2x32 barrier memoryBarrier groupMemoryBarrier "
-    "atomicAdd "
-    "atomicCompSwap from_half to_half shortfall divide square_root truncated_remainder";
+    "uint64BitsToDouble packFloat2x16 unpackFloat2x16 unpackUint2x32 unpackDouble2x32 barrier "
+    "memoryBarrier groupMemoryBarrier atomicAdd atomicCompSwap from_half to_half opaque_zero shortfall divide "
+    "square_root truncated_remainder";
 
 }  // namespace
 
@@ -61,7 +60,10 @@ std::string_view GlslValues::suffix(DataType type) const { return type == kFloat
 Code GlslValues::cast(DataType to, const Code& value) {
   Code converted = call_to(type_name(to), {value});
   if (to.bits >= 32 || to.is_bool()) return converted;
-  if (to.is_signed()) return call_to("bitfieldExtract", {converted, {"0"}, {std::to_string(to.bits)}});
+  if (to.is_signed()) {  // drivers see through shifts, but not through `bitfieldExtract`
+    const Code spare{std::to_string(32 - to.bits)};
+    return infix(infix(converted, "<<", spare), ">>", spare);
+  }
   return infix(converted, "&", {to.bits == 8 ? "0xff" : "0xffff"});
 }
 
@@ -70,7 +72,8 @@ std::optional<Code> GlslValues::convert(DataType to, DataType from, const Code& 
   if (to != kFloat16 && from != kFloat16) return std::nullopt;
   require("shader_explicit_arithmetic_types_float16");
   if (to == kFloat16) {
-    define_function("int to_half(float value)", "return int(packFloat2x16(f16vec2(value, 0)));");
+    // Or NVIDIA's driver would drop a rounding that it can follow back to float32.
+    define_function("int to_half(float value)", "return int(packFloat2x16(f16vec2(value, 0))) | opaque_zero;");
     return call_to("to_half", {value});
   }
   define_function("float from_half(int bits)", "return float(unpackFloat2x16(uint(bits)).x);");
@@ -96,7 +99,8 @@ Code GlslValues::reinterpret(DataType to, DataType from, const Code& value) {
 }
 
 // Vulkan lets a float32 quotient or root be a few places off. Their exact error, from halves of their digits, mends
-// that.
+// that. Where the mended number is close to a tie, `near` and `far` differ, and a second exact error picks one. The
+// halves of a tiny number may be flushed to zero, so it is scaled, or its quotient is left alone.
 void GlslValues::define_shortfall() {
   define_function("float shortfall(float total, float a, float b)",
                   R"(float a1 = uintBitsToFloat(floatBitsToUint(a) & 0xfffff000u), a2 = a - a1;
@@ -123,7 +127,9 @@ std::optional<Code> GlslValues::operate(BinaryOp op, DataType type, const Code& 
   if (op != div || type != kFloat32) return std::nullopt;
   define_shortfall();
   define_function("float divide(float a, float b)", R"(float rough = a / b, error = shortfall(a, rough, b) / b;
-  return abs(a) > 1e-30f && abs(rough) > 1e-30f && abs(error) < abs(rough) ? rough + error : rough;)");
+  float near = fma(error, 0.9999f, rough), far = fma(error, 1.0001f, rough);
+  if (near != far && abs(2.0f * shortfall(a, near, b)) > abs((far - near) * b)) near = far;
+  return min(min(abs(a), abs(b)), abs(rough)) > 1e-23f && abs(error) < abs(rough) ? near : rough;)");
   return call_to("divide", {a, b});
 }
 
@@ -137,9 +143,12 @@ Code GlslValues::intrinsic(const Call& call, const std::vector<Code>& operands) 
   }
   if (call.intrinsic != Intrinsic::sqrt || call.type != kFloat32) return Dialect::intrinsic(call, operands);
   define_shortfall();
-  define_function("float square_root(float a)",
-                  R"(float rough = sqrt(a), error = shortfall(a, rough, rough) / (rough + rough);
-  return a > 1e-30f && abs(error) < rough ? rough + error : rough;)");
+  define_function("float square_root(float number)", R"(bool is_tiny = number < 1e-23f;
+  float a = number * (is_tiny ? 18446744073709551616.0f : 1.0f);  // 2^64
+  float rough = sqrt(a), error = shortfall(a, rough, rough) / (rough + rough);
+  float near = fma(error, 0.9999f, rough), far = fma(error, 1.0001f, rough);
+  if (near != far && shortfall(a, near, far) > 0.0f == far > near) near = far;
+  return (abs(error) < rough ? near : rough) * (is_tiny ? 1.0f / 4294967296.0f : 1.0f);)");
   return call_to("square_root", operands);
 }
 
@@ -147,13 +156,14 @@ Code GlslValues::intrinsic(const Call& call, const std::vector<Code>& operands) 
 bool GlslValues::lacks(Intrinsic function, DataType type) const {
   using enum Intrinsic;
   if (type.is_integer()) return function == abs || (function != bitwise_not && type != kUInt32);
+  if (type == kFloat64 && (function == trunc || function == round)) return true;  // lavapipe's are wrong
   return !(function == sqrt || (function >= floor && function <= round) || function == fma || function == isnan ||
            function == isinf || function == abs);
 }
 
 std::string GlslValues::directives() const {
   std::string text = "#version 450\n";
-  for (const std::string& extension : extensions_) text += fmt::format("#extension GL_EXT_{} : require\n", extension);
+  for (const std::string& extension : extensions_) text += fmt::format("#extension {} : require\n", extension);
   return text;
 }
 

@@ -7,7 +7,7 @@
 namespace treadle::vulkan {
 
 /// The half of the GLSL dialect that is about values. Whatever is narrower than 32 bits is held in an `int`, so only
-/// memory needs the device's narrow types.
+/// memory needs the device's narrow types. A cast to float16 needs `opaque_zero`, an `int` that is 0 at run time.
 class GlslValues : public c::Dialect {
  protected:
   std::string_view language() const override { return "GLSL"; }
@@ -24,7 +24,9 @@ class GlslValues : public c::Dialect {
   bool lacks(Intrinsic function, DataType type) const override;
 
   /// `extension` is without its "GL_EXT_".
-  void require(std::string extension) { extensions_.insert(std::move(extension)); }
+  void require(std::string_view extension, std::string_view vendor = "EXT") {
+    extensions_.insert(fmt::format("GL_{}_{}", vendor, extension));
+  }
   /// The lines that a shader starts with.
   std::string directives() const;
 
