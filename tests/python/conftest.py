@@ -5,7 +5,7 @@ import os
 import metal_shim
 import numpy as np
 import pytest
-from targets import GPU_CASES, TARGET_CASES, lack_named_by
+from targets import GPU_CASES, TARGET_CASES, VULKAN_CHECKS, lack_named_by
 
 import treadle as td
 
@@ -36,6 +36,13 @@ def pytest_runtest_call(item):
         if feature := target and lack_named_by(error, target):
             pytest.skip(f"{target} has no {feature}")
         raise
+
+
+@pytest.fixture(autouse=True)
+def _vulkans_validators_stay_silent():
+    yield
+    if complaints := VULKAN_CHECKS and VULKAN_CHECKS.complaints():
+        pytest.fail(complaints)
 
 
 @pytest.fixture

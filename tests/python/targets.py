@@ -9,11 +9,14 @@ import re
 
 import metal_shim
 import pytest
+from vulkan_checks import Checks
 
 import treadle as td
 
 _NAMED = os.environ.get("TREADLE_TEST_TARGETS")
-_CHOSEN = (_NAMED or "llvm,cuda").split(",")
+_CHOSEN = (_NAMED or "llvm,cuda,vulkan").split(",")
+
+VULKAN_CHECKS = Checks() if any(target.startswith("vulkan") for target in _CHOSEN) else None
 
 
 def _obstacle(target):
@@ -49,9 +52,16 @@ def types_on(target, types):
     return [dtype for dtype in types if dtype not in _LACKS.get(target.split()[0], [])]
 
 
+def may_flush_subnormals(target):
+    """In float32. Vulkan leaves that to the driver, and lavapipe keeps them."""
+    return target.startswith("vulkan") and not td.vulkan().device_name.startswith("llvmpipe")
+
+
 def lack_named_by(error, target):
     """What the target lacks, if that is why the program was refused."""
     reason = str(error).partition("\n")[0]
+    if "the limit for one buffer" in reason:
+        return "buffers so large"
     named = (
         feature
         for feature in [*_LACKS.get(target.split()[0], []), *_ONLY_NVIDIAS]

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from targets import may_flush_subnormals
 
 from treadle import te
 from treadle.script import tirx as T
@@ -115,6 +116,8 @@ def check(run, target, name, dtype):
     operands, result = compute(run, target, name, arity, dtype)
     with np.errstate(all="ignore"):
         exact = reference(*(operand.astype(WIDER[dtype]) for operand in operands))
+        if dtype == "float32" and may_flush_subnormals(target):
+            result = np.where((result == 0) & (abs(exact) < 2 * np.finfo(dtype).tiny), exact.astype(dtype), result)
         assert_within(stated_bound(name, target.split()[0], dtype), result, exact)
 
 

@@ -136,6 +136,8 @@ def test_a_strided_view_cannot_be_shared():
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "bfloat16", "float32"])
 def test_pytorch_shares_memory_both_ways(request, device, dtype):
+    if device not in (td.cpu(), td.cuda()):
+        pytest.skip(f"memory on {device} is not shared")
     torch = request.getfixturevalue("torch" if device == td.cpu() else "cuda_torch")
     source = (torch.arange(6, device=str(device)) - 2).to(getattr(torch, dtype))
     tensor = td.from_dlpack(source[1:])

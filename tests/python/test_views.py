@@ -1,12 +1,18 @@
-"""Views of another library's tensors, on every target."""
+"""Views of another library's tensors, on the targets that share memory."""
 
 import ctypes
 
 import numpy as np
 import pytest
+from targets import TARGET_CASES
 
 import treadle as td
 from treadle.script import tirx as T
+
+
+@pytest.fixture(params=[case for case in TARGET_CASES if case.values[0].startswith(("llvm", "cuda"))])
+def target(request):
+    return request.param
 
 
 class View:
