@@ -134,13 +134,28 @@ Bounds NormalForms::bounds_of_node(const Expr& expr, Sizes sizes) {
 }
 
 Wide NormalForms::known_factor(const Sum& sum) {
-  Wide factor = common_divisor(sum.constant, 0);
-  for (const Term& term : sum.terms) {
-    Wide product = term.scale;
-    for (const AtomId id : term.atoms) {
-      if (Bounds::exactly(product).fits(kInt32)) product *= known_factor(id);
+  const auto of_terms = [&](const Sum& each) {
+    Wide factor = common_divisor(each.constant, 0);
+    for (const Term& term : each.terms) {
+      Wide product = term.scale;
+      for (const AtomId id : term.atoms) {
+        if (Bounds::exactly(product).fits(kInt32)) product *= known_factor(id);
+      }
+      factor = common_divisor(factor, product);
     }
-    factor = common_divisor(factor, product);
+    return factor;
+  };
+  Wide factor = of_terms(sum);
+  // `x % m` differs from `x` by a multiple of `m`, which shows that `x + -x % m` is one.
+  for (const Term& term : sum.terms) {
+    if (factor != 1 || term.atoms.size() != 1 || (term.scale != 1 && term.scale != -1)) continue;
+    const Atom node = atom(term.atoms[0]);
+    if (node.kind != Atom::Kind::remainder || !node.b.is_constant() || node.b.constant == 0) continue;
+    try {
+      factor = common_divisor(node.b.constant, of_terms(sum - Sum(term) + node.a * term.scale));
+    } catch (const CoefficientOverflow&) {
+      return factor;
+    }
   }
   return factor;
 }
