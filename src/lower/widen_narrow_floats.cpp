@@ -5,7 +5,7 @@
 // A float32 has over twice their digits, so +, -, *, / and sqrt still give the correctly rounded result.
 // Afterwards a narrow float is only moved, chosen, reinterpreted, or cast to and from float32; a float8 is
 // also cast to float16.
-// Leaves alone: the sums, differences, products and casts from integers that the target has instructions for.
+// Leaves alone: the sums, differences, products, extremes and casts from integers that the target has instructions for.
 
 #include <cmath>
 
@@ -24,6 +24,10 @@ bool is_narrow(DataType type) { return type.is_float() && type.bits <= 16; }
 bool has_instructions_for(DataType type, const Target& target) {
   if (target.kind != TargetKind::cuda || type.bits != 16) return false;
   return type.kind == TypeKind::ieee_float || target.compute_capability() >= 90;
+}
+
+bool has_extremes_for(DataType type, const Target& target) {
+  return target.kind == TargetKind::cuda && type.bits == 16 && target.compute_capability() >= 80;
 }
 
 Expr bits_of(const Expr& value) { return as(uint_type(value.type().bits), value); }
@@ -118,12 +122,16 @@ Function widen_narrow_floats(const Function& function, const Target& target) {
         const DataType type = node.a.type();
         const bool is_native = has_instructions_for(type, target) || computes_in_pairs(target, type);
         if (!is_narrow(type) || (node.op <= BinaryOp::mul && is_native)) return std::nullopt;
+        if ((node.op == BinaryOp::min || node.op == BinaryOp::max) && has_extremes_for(type, target))
+          return std::nullopt;
         const Expr wide = binary(node.op, widen(node.a), widen(node.b));
         return is_comparison(node.op) ? wide : cast(type, wide);
       },
       [&](const Call& node) -> std::optional<Expr> {
         if (!info(node.intrinsic).is_lanewise() || !is_narrow(node.operands[0].type())) return std::nullopt;
         if (node.intrinsic == Intrinsic::nextafter) return next_after(node.operands[0], node.operands[1]);
+        if (node.intrinsic == Intrinsic::abs)
+          return reinterpret(node.type, bits_of(node.operands[0]) & ((1 << (node.type.bits - 1)) - 1));
         std::vector<Expr> operands = node.operands;
         for (Expr& operand : operands) operand = widen(operand);
         return cast(node.type, call(node.intrinsic, std::move(operands)));

@@ -148,9 +148,10 @@ class CudaDialect final : public c::Dialect {
   }
 
   std::optional<Code> operate(BinaryOp op, DataType type, const Code& a, const Code& b) override {
+    if (op == BinaryOp::min || op == BinaryOp::max)
+      return call_to(type.is_float() ? helpers_.extreme(op, type) : to_string(op), {a, b});
     if (is_narrow_float(type)) helpers_.narrow_operator(op, type);
-    if (op != BinaryOp::min && op != BinaryOp::max) return std::nullopt;
-    return call_to(type.is_float() ? helpers_.extreme(op, type) : to_string(op), {a, b});
+    return std::nullopt;
   }
 
   std::optional<Code> in_one_step(const Binary& node, FunctionRef<Code(const Expr&)> code) override {

@@ -133,8 +133,8 @@ std::string Helpers::mask_and_flip() {
 
 std::string Helpers::extreme(BinaryOp op, DataType real) {
   std::string name = op == BinaryOp::min ? "minimum" : "maximum";
-  if (real == kFloat32 && compute_capability_ >= 80) {
-    define_instruction(name, fmt::format("{}.NaN.f32", op), real, {real, real});
+  if (real.bits <= 32 && compute_capability_ >= 80) {
+    define_instruction(name, fmt::format("{}.NaN.{}", op, ptx_type(real)), real, {real, real});
   } else {
     define_function(fmt::format("{0} {1}({0} a, {0} b)", type(real), name),
                     fmt::format("return isnan(a) || isnan(b) ? a + b : f{}(a, b);", op));
