@@ -5,6 +5,7 @@ import os
 from random import Random
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, given, note, reject, seed, settings
 from hypothesis import strategies as st
 from random_programs import (
@@ -14,12 +15,14 @@ from random_programs import (
     RandomPipeline,
     Session,
     Tally,
+    random_chain,
     random_program,
     schedule_randomly,
 )
-from targets import TARGETS
+from targets import GPUS, TARGETS, lack_named_by
 
 import treadle as td
+from treadle import _core
 from treadle.schedule._steps import STEPS
 
 SEED = int(os.environ.get("TREADLE_FUZZ_SEED", "0"))
@@ -65,6 +68,39 @@ def test_random_programs_agree_with_numpy(call):
     agree()
     print(f"seed {SEED}: {tally}")
     assert all(tally.outcomes[f"right on {target}"] for target in TARGETS)
+
+
+# Small values of the rule's parameters send short rows down the paths of long ones.
+REDUCTION_CHOICES = {
+    "threads": [32, 64],
+    "steps": [1, 2, 3],
+    "held_points": [1, 8],
+    "parts": [2, 3, 4],
+    "kernels": [1, 2],
+}
+
+
+@pytest.mark.skipif(not GPUS, reason="the rule is for GPUs")
+def test_random_chains_of_reductions_agree_with_numpy(call):
+    outcomes = Tally().outcomes
+    for number in range(SEED * 10**6, SEED * 10**6 + EXAMPLES // 2):
+        random, target = Random(f"chain {number}"), GPUS[number % len(GPUS)]
+        choices = {name: random.choice(values) for name, values in REDUCTION_CHOICES.items() if random.random() < 0.4}
+        try:
+            case = Case(random_chain(random), call)
+            executable = _core.compile(td.IRModule.from_expr(case.function), target, verify=True, choices=choices)
+            outcomes[case.check_call(executable, target)] += 1
+            outcomes[case.check_in_place(executable, target)] += 1
+        except InexactError:
+            outcomes["inexact"] += 1
+        except Exception as error:
+            if not lack_named_by(error, target):
+                print(f"{case.text}\n# chain {number} on {target}, with {choices}")
+                raise
+
+    print(f"seed {SEED}: {outcomes}")
+    assert outcomes["inexact"] <= EXAMPLES / 5
+    assert outcomes["right in place"]
 
 
 def small_cases(call):

@@ -44,11 +44,28 @@ class Case:
             if feature := lack_named_by(error, target):
                 return f"refused for {feature} on {target}"
             raise
+        return self.check_call(executable, target)
+
+    def check_call(self, executable, target):
         arrays = {name: array.copy() for name, array in self.before.items()}
         self.call(executable, target, *arrays.values(), *self.scalars)
         for name, array in arrays.items():
             np.testing.assert_array_equal(array, self.expected[name], err_msg=f"in {name}", strict=True)
         return f"right on {target}"
+
+    def check_in_place(self, executable, target):
+        """Passes the first input as the last output too."""
+        arrays = [array.copy() for array in self.before.values()]
+        if (arrays[0].shape, arrays[0].dtype) != (arrays[-1].shape, arrays[-1].dtype):
+            return "cannot be in place"
+        try:
+            self.call(executable, target, *arrays[:-1], arrays[0], *self.scalars)
+        except td.ArgumentError as error:
+            if "overlap" not in str(error):
+                raise
+            return "refused in place"
+        np.testing.assert_array_equal(arrays[0], [*self.expected.values()][-1], err_msg="in place")
+        return "right in place"
 
     def check_schedule(self, sch, target, replays):
         if replays:

@@ -8,11 +8,17 @@ DTYPES = ["int32", "float32", "int8", "uint8", "int16", "uint32", "int64", "floa
 # Zero is rare, since it leaves little to compare.
 EXTENTS = [2, 1, 3, 4, 5, 7, 8, 12, 16, 17, 33] * 2 + [0]
 SMALL_EXTENTS = [2, 1, 3, 4, 4, 5, 6, 8] * 4 + [12, 33, 0]
+LONG_EXTENTS = [40, 64, 100, 129, 257, 512, 777, 1100]
 SIZES = ["n", "m"]
 
 
 def random_program(random, extents=EXTENTS):
     return _Generator(random, extents).program()
+
+
+def random_chain(random):
+    """Reductions along the same axes and the maps between them, as softmax and the norms are."""
+    return _Generator(random, SMALL_EXTENTS).chain()
 
 
 def arrays_for(program):
@@ -65,11 +71,39 @@ class _Generator:
         value = self.load(self.stages[-1].output if self.stages else self.new_input(dtype), dtype)
         if depth := self.pick([0, 1, 1, 2, 3]):
             value = Binary(self.pick(["+", "-", "*"]), value, self.value(dtype, depth - 1))
+        return self.stage_of(Buffer(name, tuple(shape), dtype), tuple(spatial), value, reducer)
+
+    def stage_of(self, output, spatial, value, reducer):
         initial = self.pick([0, 1]) if reducer else 0
-        positions = (
-            Buffer(f"{name}_at", tuple(shape), "int32") if reducer == "max" and self.pick([False, True]) else None
-        )
-        return Stage(Buffer(name, tuple(shape), dtype), self.axes, tuple(spatial), value, reducer, initial, positions)
+        has_positions = reducer == "max" and self.pick([False, True])
+        positions = Buffer(f"{output.name}_at", output.shape, "int32") if has_positions else None
+        return Stage(output, self.axes, spatial, value, reducer, initial, positions)
+
+    def chain(self):
+        rows, columns = ["i", "j"][: self.pick([1, 1, 1, 2, 0])], ["r", "s"][: self.pick([1, 1, 1, 2])]
+        frame = {axis: self.pick(self.extents) for axis in rows + columns}
+        frame[self.pick(["r", "r", *frame])] = self.pick(LONG_EXTENTS)
+        frame = dict(shuffled(self.random, frame.items()))
+        symbolic = dict(zip(frame, SIZES[: self.pick([0, 0, 0, 1, 2])], strict=False))
+        sizes = {size: frame[axis] for axis, size in symbolic.items()}
+        frame |= symbolic
+
+        dtype = self.pick(DTYPES)
+        known = [Load(self.add_input(frame.values(), dtype), tuple(frame))]
+        for name in "UVWXY"[: self.pick([1, 2, 3, 3, 4, 5])]:
+            reducer = self.pick(["+", "max", None] if self.stages else ["+", "+", "max", "max", None])
+            is_per_row = not reducer and len(known[-1].indices) == len(rows) and self.pick([False, False, True])
+            self.axes = {axis: extent for axis, extent in frame.items() if axis in rows or not is_per_row}
+            spatial = tuple(axis for axis in self.axes if axis in rows or not reducer)
+            value = self.pick([load for load in known if load.indices == tuple(self.axes)])
+            value = Binary(self.pick(["-", "+", "max"]), value, known[-1]) if self.stages else value
+            if self.pick([False, False, True]):
+                value = Binary(self.pick(["+", "-", "*"]), value, self.value(dtype, self.pick([0, 1])))
+            output = Buffer(name, tuple(frame[axis] for axis in spatial), dtype)
+            self.stages.append(self.stage_of(output, spatial, value, reducer))
+            known.append(Load(output, spatial))
+        temporaries = [stage.output for stage in self.stages[:-1] if self.pick([True, True, False])]
+        return Program(sizes, self.inputs, self.stages, temporaries)
 
     def matrix_product(self, name, extents):
         """What pad_einsum and tensorize are for, and `stage` would seldom draw."""
