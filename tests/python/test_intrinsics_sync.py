@@ -1,5 +1,7 @@
 """Barriers, votes, fences and clusters. The expected values follow the PTX manual, and hold on a GPU and simulated."""
 
+import re
+
 import numpy as np
 import pytest
 from hardware import distinct
@@ -378,5 +380,30 @@ def test_a_block_signals_the_mbarrier_of_another(run):
             T.cuda.cluster_sync()
 
     a = distinct(2, 32)
-    run(exchange, "cuda", a)
+    source = run(exchange, "cuda", a).source
     np.testing.assert_array_equal(a, distinct(2, 32)[::-1, ::-1])
+    assert "arrive.relaxed" not in source
+
+
+@pytest.mark.parametrize(
+    ("stores_first", "arrivals"), [(False, ["relaxed", "", "relaxed"]), (True, ["", "", "relaxed"])]
+)
+def test_a_clusters_barrier_is_a_fence_wherever_that_could_show(run, stores_first, arrivals):
+    @T.prim_func
+    def reverse(A: T.Buffer((2, 32), "int32")):
+        with T.kernel():
+            rank, t = T.cta_id_in_cluster([2]), T.thread_id([32])
+            S = T.alloc_shared((32,), "int32")
+            if stores_first:
+                S[t] = 0
+            T.ptx.fence.mbarrier_init()
+            T.cuda.cluster_sync()
+            S[t] = A[rank, t]
+            T.cuda.cluster_sync()
+            A[rank, t] = S[31 - t]
+            T.cuda.cluster_sync()
+
+    a = distinct(2, 32)
+    body = run(reverse, "cuda", a).source.partition("__global__")[2]
+    np.testing.assert_array_equal(a, distinct(2, 32)[:, ::-1])
+    assert re.findall(r"cluster.arrive.?(relaxed|)", body) == arrivals

@@ -8,6 +8,7 @@
 #include "codegen/c/kernel.h"
 #include "codegen/cuda/helpers.h"
 #include "codegen/cuda/instructions.h"
+#include "codegen/cuda/kernel_ends.h"
 #include "ir/calls.h"
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
@@ -37,7 +38,9 @@ Expr shifted_by_half(const Expr& value, BinaryOp shift) {
   return node && node->op == shift && is_constant(node->b, 16) ? node->a : Expr();
 }
 
-std::string launch_attributes(const Launch& launch) {
+std::string launch_attributes(const Launch& launch, std::optional<int64_t> register_limit) {
+  constexpr int64_t kRegistersOfProcessor = 1 << 16;
+  constexpr int64_t kThreadsOfProcessor = 2048;
   Expr threads = int64(1);
   for (const ThreadIndex& index : launch.indices) {
     if (is_thread_axis(index.axis)) threads = threads * index.extent;
@@ -45,7 +48,11 @@ std::string launch_attributes(const Launch& launch) {
   // With no bound, ptxas may use more registers than the largest block has. With no count of blocks, it ignores
   // `setmaxnreg`.
   const int64_t bound = std::clamp<int64_t>(as_int(threads).value_or(kMostBlockThreads), 1, kMostBlockThreads);
-  return fmt::format("__launch_bounds__({}{}){}", bound, calls(launch.body, Intrinsic::set_register_limit) ? ", 1" : "",
+  const int64_t resident = register_limit ? std::min(kRegistersOfProcessor / *register_limit, kThreadsOfProcessor) : 0;
+  const std::string blocks = fmt::format(
+      ", {}", std::max<int64_t>(resident / std::max<int64_t>(bound, threads_in(ThreadGroup::warpgroup)), 1));
+  return fmt::format("__launch_bounds__({}{}){}", bound,
+                     calls(launch.body, Intrinsic::set_register_limit) ? blocks : "",
                      launch.cluster.empty() ? "" : fmt::format(" __cluster_dims__({})", join(launch.cluster)));
 }
 
@@ -187,6 +194,7 @@ class CudaDialect final : public c::Dialect {
       case Intrinsic::warp_shuffle_up: return shuffle("__shfl_up_sync", call.type, operands);
       case Intrinsic::warp_shuffle_down: return shuffle("__shfl_down_sync", call.type, operands);
       case Intrinsic::warp_shuffle_xor: return shuffle("__shfl_xor_sync", call.type, operands);
+      case Intrinsic::cluster_arrive: ++context_.cluster_arrivals; break;
       case Intrinsic::call_source: return call_source(call, operands);
       default: break;
     }
@@ -296,8 +304,11 @@ class CudaDialect final : public c::Dialect {
 
   c::Opening begin_kernel(const std::string& name, const std::vector<c::NamedParameter>& parameters,
                           const Launch& launch, c::Names& /*names*/) override {
+    context_.ends = cuda::ends_of(launch);
+    context_.cluster_arrivals = 0;
     context_.orders_cluster = !launch.cluster.empty() && shares_plain_data(launch.body);
-    c::Opening opening{fmt::format(R"(extern "C" __global__ void {} {})", launch_attributes(launch), name)};
+    c::Opening opening{fmt::format(R"(extern "C" __global__ void {} {})",
+                                   launch_attributes(launch, context_.ends.register_limit), name)};
     for (const c::NamedParameter& each : parameters) opening.parameters.push_back(parameter(each));
     int64_t maps = 0;
     walk(launch.body, [&](const Call& call) {

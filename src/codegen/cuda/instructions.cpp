@@ -1,5 +1,7 @@
 #include "codegen/cuda/instructions.h"
 
+#include <algorithm>
+
 #include "codegen/cuda/assembly.h"
 #include "ir/calls.h"
 #include "ir/intrinsic.h"
@@ -30,12 +32,13 @@ class InstructionWriter {
       case elect: return elect_lane();
       case named_sync: return named_barrier("bar.sync");
       case named_arrive: return named_barrier("bar.arrive");
-      case cluster_arrive: return ptx_.instruction("barrier.cluster.arrive");
+      case cluster_arrive: return arrive_in_cluster();
       case cluster_wait: return ptx_.instruction("barrier.cluster.wait");
       case sleep: return call_to("__nanosleep", operands_);
       case clock: return call_to("clock64", {});
       case shared_address: return call_to(context_.helpers.shared_address(), operands_);
       case set_register_limit:
+        if (context_.ends.register_limit) return {"/* The launch bounds limit the registers. */"};
         return ptx_.instruction(
             fmt::format("setmaxnreg.{}.sync.aligned.u32 {}", number(0) != 0 ? "inc" : "dec", number(1)));
       case cp_async: return copy_async();
@@ -94,6 +97,11 @@ class InstructionWriter {
         context_.compute_capability >= kHopper
             ? "elect.sync _|p, 0xffffffff;"
             : fmt::format("bar.warp.sync 0xffffffff; mov.u32 {0}, %%laneid; setp.eq.u32 p, {0}, 0;", result));
+  }
+
+  Code arrive_in_cluster() {
+    const bool is_relaxed = std::ranges::count(context_.ends.relaxed_arrivals, context_.cluster_arrivals - 1) > 0;
+    return ptx_.instruction(is_relaxed ? "barrier.cluster.arrive.relaxed" : "barrier.cluster.arrive");
   }
 
   Code named_barrier(const std::string& opcode) {

@@ -4,6 +4,7 @@
 
 #include "codegen/c/code.h"
 #include "codegen/cuda/helpers.h"
+#include "codegen/cuda/kernel_ends.h"
 
 namespace treadle::cuda {
 
@@ -12,6 +13,8 @@ struct InstructionContext {
   int compute_capability;
   /// Whether mbarriers must order ordinary accesses between the blocks of a cluster, which costs a fence each time.
   bool orders_cluster;
+  KernelEnds ends;
+  int64_t cluster_arrivals = 0;  ///< up to and with the call that is being written
 };
 
 /// For a call whose row lists its operands.
