@@ -49,7 +49,10 @@ Target resolve_cuda(Target target) {
   if (!target.options.contains("max_shared_memory_per_block")) {
     target.max_shared_bytes = is_present ? device->max_shared_bytes : most_shared_bytes(target.compute_capability());
   }
-  if (target.compute_capability() == 90) target.processors = 132;  // an H100's
+  if (target.compute_capability() == 90) {  // an H100's
+    target.processors = 132;
+    target.last_cache_bytes = int64_t{50} << 20;
+  }
   if (!is_present) return target;
   target.processors = device->processors;
   target.last_cache_bytes = device->last_cache_bytes;

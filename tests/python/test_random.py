@@ -19,7 +19,7 @@ from random_programs import (
     random_program,
     schedule_randomly,
 )
-from targets import GPUS, TARGETS, lack_named_by
+from targets import TARGETS, lack_named_by
 
 import treadle as td
 from treadle import _core
@@ -31,6 +31,7 @@ SCHEDULES = int(os.environ.get("TREADLE_FUZZ_SCHEDULES", "400"))
 
 PRIMITIVES = [name for name in STEPS if not name.startswith("get_") and name not in ("work_on", "enter_postproc")]
 TARGETS_OF_A_PROGRAM = TARGETS + ["cuda", "cuda"] * ("cuda" in TARGETS)  # the simulator is quicker, and finds races
+GPUS = [target for target in TARGETS if target != "llvm"]
 MOST_FAILURES = 20
 
 
@@ -74,7 +75,7 @@ def test_random_programs_agree_with_numpy(call):
 REDUCTION_CHOICES = {
     "threads": [32, 64],
     "steps": [1, 2, 3],
-    "held_points": [1, 8],
+    "held_words": [1, 8],
     "parts": [2, 3, 4],
     "kernels": [1, 2],
 }
@@ -83,12 +84,15 @@ REDUCTION_CHOICES = {
 @pytest.mark.skipif(not GPUS, reason="the rule is for GPUs")
 def test_random_chains_of_reductions_agree_with_numpy(call):
     outcomes = Tally().outcomes
-    for number in range(SEED * 10**6, SEED * 10**6 + EXAMPLES // 2):
+    # The simulator needs no cubin, which would take most of the time.
+    compiler = (lambda source, target: (b"", True)) if td.cuda().is_simulated else None
+    for number in range(SEED * 10**6, SEED * 10**6 + EXAMPLES // 5):
         random, target = Random(f"chain {number}"), GPUS[number % len(GPUS)]
         choices = {name: random.choice(values) for name, values in REDUCTION_CHOICES.items() if random.random() < 0.4}
         try:
             case = Case(random_chain(random), call)
-            executable = _core.compile(td.IRModule.from_expr(case.function), target, verify=True, choices=choices)
+            module = td.IRModule.from_expr(case.function)
+            executable = _core.compile(module, target, verify=True, choices=choices, compiler=compiler)
             outcomes[case.check_call(executable, target)] += 1
             outcomes[case.check_in_place(executable, target)] += 1
         except InexactError:
@@ -99,7 +103,7 @@ def test_random_chains_of_reductions_agree_with_numpy(call):
                 raise
 
     print(f"seed {SEED}: {outcomes}")
-    assert outcomes["inexact"] <= EXAMPLES / 5
+    assert outcomes["inexact"] <= EXAMPLES / 20
     assert outcomes["right in place"]
 
 

@@ -94,9 +94,8 @@ def test_one_compile_serves_every_size(check, gpu, axis):
         ((21, 7), "float32", {}),
         ((3, 1000), "bfloat16", {}),
         ((3, 333), "float16", {}),
-        ((2, 1100), "float32", {"threads": 32, "held_points": 8}),
-        ((2, 1100), "float32", {"threads": 32, "held_points": 1, "parts": 1}),
-        ((2, 1101), "float32", {"threads": 32, "held_points": 1, "parts": 3, "kernels": 2}),
+        ((2, 1100), "float32", {"threads": 32, "held_words": 8}),
+        ((2, 1100), "float32", {"threads": 32, "held_words": 1, "parts": 1, "steps": 2}),
     ],
 )
 def test_softmax_in_registers_or_from_memory(check, gpu, shape, dtype, choices):
@@ -106,17 +105,57 @@ def test_softmax_in_registers_or_from_memory(check, gpu, shape, dtype, choices):
 
 
 def test_softmax_of_any_length(check, gpu):
-    executable = compiled(programs.softmax(te, "float32", te.var("m"), te.var("n")), gpu, held_points=4)
+    executable = compiled(programs.softmax(te, "float32", te.var("m"), te.var("n")), gpu, steps=1)
     for shape in [(19, 8), (3, 100), (2, 700), (1, 4100)]:
         x = normal(shape)
         check(executable, gpu, [x], softmax(x), tolerance=1e-5)
 
 
 def test_a_long_row_stays_in_a_cluster_and_is_read_once():
-    source = compiled(programs.softmax(te, "bfloat16", 64, 65536), HOPPER).source
+    source = compiled(programs.softmax(te, "bfloat16", 999, 65536), HOPPER).source
     assert source.count("__global__") == 1
-    assert "__cluster_dims__" in source
+    assert "__launch_bounds__(128, 6) __cluster_dims__(1, 8, 1)" in source
     assert source.count("&X[") * 8 == source.count("expf(")
+    assert "barrier.cluster.arrive;" not in source  # which is a fence too
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "choices"),
+    [((2, 17001), "float16", {}), ((2, 2100), "float32", {"threads": 32, "held_words": 12})],
+)
+def test_a_cluster_passes_on_its_totals(check, shape, dtype, choices):
+    x = normal(shape, dtype)
+    executable = compiled(programs.softmax(te, dtype, *shape), HOPPER, **choices)
+    check(executable, "cuda", [x], softmax(x), tolerance=1e-5 if dtype == "float32" else 1e-2)
+    assert "__cluster_dims__" in executable.source
+
+
+def test_long_rows_that_fit_in_the_cache_need_no_cluster():
+    source = compiled(programs.softmax(te, "bfloat16", 130, 50000), HOPPER).source
+    assert source.count("__global__") == 1
+    assert "__cluster_dims__" not in source
+
+
+def test_rows_of_odd_length_are_loaded_in_vectors():
+    X = te.placeholder((300, 1001), "float32", "X")
+    assert "(const float4*)&X[" in compiled([X, reduced(X, (1,))], HOPPER).source
+
+
+@pytest.mark.parametrize("choices", [{}, {"threads": 32, "held_words": 1, "parts": 3, "kernels": 2, "steps": 1}])
+def test_softmax_keeps_infinities_and_nan_in_their_rows(check, gpu, choices):
+    x = normal((7, 203))
+    x[0, 3:150], x[1], x[2, 202], x[3, 0], x[4], x[5] = -np.inf, -np.inf, np.nan, np.inf, x[4] * 40, x[5] - 1000
+    with np.errstate(invalid="ignore"):
+        expected = softmax(x)
+    check(compiled(programs.softmax(te, "float32", 7, 203), gpu, **choices), gpu, [x], expected, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_largest_size_of_narrow_floats(check, gpu, dtype):
+    X, x = te.placeholder((5, 150), dtype, "X"), normal((5, 150), dtype)
+    x[1, 77], x[2, 149] = np.nan, -np.inf
+    expected = np.abs(x.astype("float32")).max(1).astype(x.dtype)
+    check(compiled([X, reduced(X, (1,), te.max, te.abs)], gpu), gpu, [x], expected)
 
 
 def test_softmax_down_columns(check, gpu):
@@ -179,6 +218,33 @@ def test_a_reducer_of_tuples_needs_no_identity(check, gpu, choices):
     check(compiled([X, at, most], gpu, **choices), gpu, [x], first, x.max(1, initial=-50))
 
 
+@pytest.mark.parametrize(
+    ("wins", "shape", "axes", "choices"),
+    [
+        ("first", (3, 777), (1,), {}),
+        ("last", (3, 777), (1,), {"threads": 32, "parts": 2}),
+        ("first", (300, 6), (0,), {"threads": 32, "parts": 3, "kernels": 2}),
+        ("last", (9, 2, 20), (0, 2), {}),
+    ],
+)
+def test_ties_go_as_they_would_in_the_loop(check, gpu, wins, shape, axes, choices):
+    def larger(a, b):
+        return te.max(a[0], b[0]), te.if_then_else(a[0] >= b[0] if wins == "first" else a[0] > b[0], a[1], b[1])
+
+    reducer = te.comm_reducer(larger, lambda value, index: (te.min_value(value), te.const(-1, index)))
+    X, x = te.placeholder(shape, "int32", "X"), whole(shape) // 20
+
+    def with_place(element):
+        indices = [element.indices[axis] for axis in axes]
+        return element, indices[0] if len(axes) == 1 else indices[0] * shape[-1] + indices[1]
+
+    rows = np.moveaxis(x, axes, range(-len(axes), 0))
+    rows = rows.reshape(len(rows), -1)
+    places = rows.argmax(1) if wins == "first" else rows.shape[1] - 1 - rows[:, ::-1].argmax(1)
+    executable = compiled([X, *reduced(X, axes, reducer, with_place)], gpu, **choices)
+    check(executable, gpu, [x], rows.max(1), places.astype("int32"))
+
+
 def test_a_start_counts_once_and_a_condition_drops_terms(call, gpu):
     @T.prim_func
     def add_rows(X: T.Buffer((5, 300), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5, 300), "int32")):
@@ -197,6 +263,23 @@ def test_a_start_counts_once_and_a_condition_drops_terms(call, gpu):
     call(compiled(add_rows, gpu), gpu, x, y, z)
     np.testing.assert_array_equal(y, expected)
     np.testing.assert_array_equal(z, x - expected[:, None])
+
+
+def test_an_empty_loop_after_a_reduction_stores_nothing(call, gpu):
+    @T.prim_func
+    def nothing(X: T.Buffer((5, 0), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5,), "int32")):
+        for i, k in T.grid(5, 0):
+            with T.sblock("Y"):
+                vi, vk = T.axis.remap("SR", [i, k])
+                with T.init():
+                    Y[vi] = 3
+                Y[vi] = Y[vi] + X[vi, vk]
+        for i, _ in T.grid(5, 0):
+            Z[i] = Y[i]
+
+    y, z = np.zeros((2, 5), "int32")
+    call(compiled(nothing, gpu), gpu, whole((5, 0)), y, z)
+    assert (y.tolist(), z.tolist()) == ([3] * 5, [0] * 5)
 
 
 @pytest.mark.parametrize("reads", ["another row", "a transpose", "a broadcast"])
@@ -229,17 +312,19 @@ def test_few_rows_times_packed_weights(check, gpu, rows, bits, along):
     check(compiled([X, W, S, out], gpu, repeated_rows=3, steps=1), gpu, [x, words, scales], expected)
 
 
-def test_a_division_by_a_total_is_correctly_rounded(call):
-    X, D = te.placeholder((64, 128), "float32", "X"), te.placeholder((64, 128), "float32", "D")
-    divisor = reduced(D, (1,), te.max)
-    out = te.compute(X.shape, lambda i, j: X[i, j] / divisor[i], "out")
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_division_by_a_total_is_correctly_rounded(call, axis):
+    X, D = (te.placeholder((64, 128) if axis else (128, 64), "float32", name) for name in "XD")
+    divisor = reduced(D, (axis,), te.max)
+    out = te.compute(X.shape, lambda *i: X[i] / divisor[i[1 - axis]], "out")
     x, d = normal((64, 128)), np.abs(normal((64, 1)))
     x[8:40] = np.ldexp(x[8:40], rng.integers(-150, 125, (32, 32)).repeat(4, 1))
-    x[:, 5], x[:, 9], x[:, 13], x[:, 17] = 0.0, -0.0, np.inf, np.nan
+    x[:, 5], x[:, 9], x[::2, 13], x[::2, 17] = 0.0, -0.0, np.inf, np.nan
     d[24:56] = np.ldexp(d[24:56], rng.integers(-45, 45, (32, 1)))
     d[56:, 0] = [0, -3, np.inf, np.nan, 1e-40, 1e38, np.nextafter(np.float32(2), 0), 1]
+    x, d = (np.ascontiguousarray(each if axis else each.T) for each in (x, d.repeat(128, 1)))
     result = np.zeros_like(x)
-    call(compiled([X, D, out], "cuda"), "cuda", x, d.repeat(128, 1), result)
+    call(compiled([X, D, out], "cuda"), "cuda", x, d, result)
     with np.errstate(all="ignore"):
         expected = x / d
     np.testing.assert_array_equal(result, expected)

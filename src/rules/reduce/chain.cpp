@@ -106,22 +106,43 @@ class Aligner {
   std::vector<Load> own_;     // of the stage being placed
 };
 
+/// `combine`, with its operands put in the order of their `key`th elements.
+Combiner in_order_of(Combiner combine, size_t key) {
+  const Expr is_in_order = le(combine.left[key], combine.right[key]);
+  std::vector<Expr> first;
+  std::vector<Expr> second;
+  for (size_t i = 0; i < combine.left.size(); ++i) {
+    first.push_back(select(is_in_order, combine.left[i], combine.right[i]));
+    second.push_back(select(is_in_order, combine.right[i], combine.left[i]));
+  }
+  combine.results = combine(first, second);
+  return combine;
+}
+
+/// An argmax often leaves ties to the order of the loop. Its totals say where they were found, so they can meet in it.
+void keep_ties_as_written(Pass& sum, const VarSet& columns) {
+  const auto position = std::ranges::find_if(sum.terms, [&](const Expr& term) {
+    return term.type().is_integer() && term.effect() == Effect::none && uses_any(term, columns);
+  });
+  if (position != sum.terms.end()) sum.join = in_order_of(sum.join, position - sum.terms.begin());
+}
+
 /// Gives a reducer that has no known identity one more total, which says whether the others hold anything.
 void add_presence(Pass& sum) {
   const Var left("x", kInt32);
   const Var right("y", kInt32);
-  Combiner& combine = sum.combine;
-  for (size_t i = 0; i < sum.terms.size(); ++i) {
-    combine.results[i] =
-        select(eq(right, 0), combine.left[i], select(eq(left, 0), combine.right[i], combine.results[i]));
-    sum.identities.push_back(constant(sum.terms[i].type(), 0));
+  for (Combiner* const combine : {&sum.combine, &sum.join}) {
+    for (size_t i = 0; i < sum.terms.size(); ++i) {
+      combine->results[i] =
+          select(eq(right, 0), combine->left[i], select(eq(left, 0), combine->right[i], combine->results[i]));
+    }
+    combine->left.push_back(left);
+    combine->right.push_back(right);
+    combine->results.push_back(binary(BinaryOp::bit_or, left, right));
   }
-  combine.left.push_back(left);
-  combine.right.push_back(right);
-  combine.results.push_back(binary(BinaryOp::bit_or, left, right));
   sum.totals.emplace_back("has_terms", kInt32);
   sum.terms.push_back(constant(kInt32, 1));
-  sum.identities.push_back(constant(kInt32, 0));
+  for (const Expr& term : sum.terms) sum.identities.push_back(constant(term.type(), 0));
   sum.minds_order = true;
 }
 
@@ -130,9 +151,11 @@ void merge(Pass& pass, const Pass& sum) {
   append(pass.totals, sum.totals);
   append(pass.terms, sum.terms);
   append(pass.identities, sum.identities);
-  append(pass.combine.left, sum.combine.left);
-  append(pass.combine.right, sum.combine.right);
-  append(pass.combine.results, sum.combine.results);
+  for (const auto combiner : {&Pass::combine, &Pass::join}) {
+    append((pass.*combiner).left, (sum.*combiner).left);
+    append((pass.*combiner).right, (sum.*combiner).right);
+    append((pass.*combiner).results, (sum.*combiner).results);
+  }
   pass.minds_order |= sum.minds_order;
 }
 
@@ -171,10 +194,7 @@ class Draft {
     return operands;
   }
 
-  bool is_per_point(const Store& store) const {
-    const VarSet columns = variables_of(chain_.columns);
-    return std::ranges::any_of(store.indices, [&](const Expr& index) { return uses_any(index, columns); });
-  }
+  bool is_per_point(const Store& store) const { return per_point_.contains(store.buffer); }
 
   size_t first_pass_for(const std::vector<Expr>& values) const {
     size_t pass = chain_.passes.size();
@@ -219,14 +239,20 @@ class Draft {
     for (const Store& store : map.stores)
       stores.push_back({store.buffer, forward(store.indices, point), forward({store.value}, point)[0]});
     record(stores);
+    const VarSet columns = variables_of(chain_.columns);
+    if (std::ranges::none_of(point, [&](const auto& entry) { return uses_any(entry.second, columns); })) return;
+    for (const Store& store : stores) per_point_.insert(store.buffer);
   }
 
   void add(const Reduction& reduction, const Point& point) {
-    Pass sum{
-        .terms = forward(reduction.terms, point), .identities = reduction.identities, .combine = reduction.combine};
+    Pass sum{.terms = forward(reduction.terms, point),
+             .identities = reduction.identities,
+             .combine = reduction.combine,
+             .join = reduction.combine};
     for (const Load& output : reduction.outputs) sum.totals.emplace_back(output.buffer->name, output.buffer->type);
     std::vector<Expr> starts = forward(reduction.starts, point);
     if (sum.identities.empty()) {
+      keep_ties_as_written(sum, variables_of(chain_.columns));
       add_presence(sum);
       starts.push_back(constant(kInt32, 1));
     }
@@ -272,6 +298,7 @@ class Draft {
   const Stages* stages_;
   Analyzer* analyzer_;
   std::vector<Store> results_;
+  BufferSet per_point_;  // those of the results that are not stored once for each row
   size_t totals_ = 0;
   bool fits_ = true;
 };
@@ -287,6 +314,33 @@ std::vector<Expr> Chain::point_values() const {
   return values;
 }
 
+int64_t Chain::kept_words() const {
+  using ExprSet = std::unordered_set<Expr, ByStructure, ByStructure>;
+  const VarSet along = variables_of(columns);
+  const std::vector<Expr> values = point_values();
+  auto later = values.begin();
+  ExprSet known;
+  int64_t most = 1;
+  for (const Pass& pass : passes) {
+    for (const Expr& term : pass.terms) walk(term, [&](const Expr& part) { known.insert(part); });
+    later += std::ssize(pass.terms);
+    int64_t words = 0;
+    ExprSet seen;
+    for (std::vector<Expr> pending(later, values.end()); !pending.empty();) {
+      const Expr next = pending.back();
+      pending.pop_back();
+      if (next.effect() == Effect::none || !seen.insert(next).second) continue;
+      if (!known.contains(next)) {
+        for_each_operand(next, [&](const Expr& operand) { pending.push_back(operand); });
+      } else if (uses_any(next, along)) {
+        words += next.type().bits > 32 ? 2 : 1;
+      }
+    }
+    most = std::max(most, words);
+  }
+  return most;
+}
+
 VarSet variables_of(const std::vector<Axis>& axes) {
   VarSet variables;
   for (const Axis& axis : axes) variables.insert(axis.var);
@@ -299,16 +353,19 @@ bool is_within_bounds(const Load& load, Analyzer& analyzer) {
   });
 }
 
-std::optional<Chain> as_chain(const Stages& stages, Analyzer& analyzer) {
+std::variant<Chain, Declined> as_chain(const Stages& stages, Analyzer& analyzer) {
   const std::span<const Stage> near = stages.rest.first(std::min(stages.rest.size(), kMostStages));
   size_t first = 0;
   while (first + 1 < near.size() && near[first].map) ++first;
   const std::optional<Reduction>& reduction = near[first].reduction;
-  if (!reduction) return std::nullopt;
+  if (!reduction && near[0].map) return Declined{"it is not a reduction, and leads to none"};
+  if (!reduction)
+    return Declined{"it is not a whole nest of loops around a reducer that may take its terms in any order"};
+  const Declined apart{fmt::format("the reduction `{}` does not read it term by term", reduction->name)};
   const Chain frame{.rows = reduction->axes, .columns = reduction->summed};
   // A map is worth taking ahead of the reduction only if that saves reading it back.
   const std::optional<Map>& opening = near[0].map;
-  if (opening && without_units(opening->axes).size() != frame.rows.size() + frame.columns.size()) return std::nullopt;
+  if (opening && without_units(opening->axes).size() != frame.rows.size() + frame.columns.size()) return apart;
 
   Aligner aligner(frame, analyzer);
   std::vector<Point> points(first + 1);
@@ -320,12 +377,13 @@ std::optional<Chain> as_chain(const Stages& stages, Analyzer& analyzer) {
   };
   for (size_t i = first + 1; i-- > 0;) {
     const std::optional<Point> point = i == first || meet(near[i].use.written, touched) ? place(near[i]) : std::nullopt;
-    if (!point) return std::nullopt;
+    if (!point) return apart;
     points[i] = *point;
   }
   Draft draft(frame, stages, analyzer);
   for (size_t i = 0; i <= first; ++i) {
-    if (!draft.take(near[i], points[i])) return std::nullopt;
+    if (!draft.take(near[i], points[i]))
+      return Declined{fmt::format("it must be in memory before the reduction `{}` starts", reduction->name)};
   }
   for (const Stage& stage : near.subspan(first + 1)) {
     const std::optional<Point> point = meet(stage.use.read, touched) ? place(stage) : std::nullopt;

@@ -15,7 +15,8 @@ struct Pass {
   std::vector<Var> totals;  ///< of the terms alone: whatever uses one combines its start in
   std::vector<Expr> terms;
   std::vector<Expr> identities;
-  Combiner combine;
+  Combiner combine;  ///< for a total and terms that come after all of its own
+  Combiner join;     ///< for any two totals
   /// Whether the order of the combiner's operands may show, as it does where an argmax meets a tie.
   bool minds_order = false;
   std::vector<Store> stores;  ///< one for each point. Only the last pass has any
@@ -31,10 +32,12 @@ struct Chain {
 
   /// The terms and stored values of every pass.
   std::vector<Expr> point_values() const;
+  /// The most 32-bit words that a point takes from one pass to the next, if nothing is worked out twice.
+  int64_t kept_words() const;
 };
 
 /// The longest chain at the front of the stages.
-std::optional<Chain> as_chain(const Stages& stages, Analyzer& analyzer);
+std::variant<Chain, Declined> as_chain(const Stages& stages, Analyzer& analyzer);
 
 VarSet variables_of(const std::vector<Axis>& axes);
 

@@ -5,6 +5,7 @@
 
 #include "ir/intrinsic.h"
 #include "ir/substitute.h"
+#include "ir/tile_calls.h"
 #include "rules/reduce/points.h"
 #include "rules/reduce/team.h"
 #include "rules/rules.h"
@@ -44,7 +45,15 @@ class Kernel {
         has_rows_(lt(row_cell_, row_cells_)),
         rows_(points_of(mapping.rows, point_at(cells_of(mapping.rows), row_cell_), analyzer)),
         held_(evaluator(out_)) {
-    if (mapping.is_cluster) out_.add(Evaluate{call(Intrinsic::cluster_arrive)});
+    if (mapping.registers > 0)
+      out_.add(perform(Intrinsic::set_register_limit, {boolean(false), constant(kInt32, mapping.registers)}));
+    if (!mapping.is_cluster) return;
+    const Expr thread =
+        mapping.is_across ? place_.member * mapping.teams + place_.team : place_.team * mapping.members + place_.member;
+    const int64_t exchanges =
+        std::ranges::count_if(chain.passes, [](const Pass& pass) { return !pass.totals.empty(); });
+    cluster_.emplace(place_.part, as_int(mapping.parts).value_or(1), thread, mapping.members * mapping.teams, exchanges,
+                     out_);
   }
 
   /// Leaves each thread with the totals of its block or cluster.
@@ -52,7 +61,11 @@ class Kernel {
     const Totals totals(pass, mapping_, place_, out_);
     const auto visit = [&](const std::vector<Step>& steps, Evaluator& evaluator, Writer& out) {
       if (!pass.terms.empty()) accumulate(pass, totals, steps, evaluator.evaluate(pass.terms, steps), out);
-      if (!pass.stores.empty()) evaluator.store(pass.stores, steps);
+      for (std::span<const Step> rest = steps; !pass.stores.empty() && !rest.empty();) {
+        const size_t count = std::min<size_t>(rest.size(), mapping_.is_held ? mapping_.stored_steps : rest.size());
+        evaluator.store(pass.stores, {rest.begin(), rest.begin() + static_cast<ptrdiff_t>(count)});
+        rest = rest.subspan(count);
+      }
     };
     const auto visit_apart = [&](const std::vector<Step>& steps) {
       Writer out;
@@ -72,11 +85,7 @@ class Kernel {
       out_.add(visit_apart(edges));
     }
     if (pass.totals.empty()) return totals;
-    totals.share_in_block(target_, out_);
-    if (mapping_.is_cluster) {
-      if (!std::exchange(have_peers_started_, true)) out_.add(Evaluate{call(Intrinsic::cluster_wait)});
-      totals.share_in_cluster(out_);
-    }
+    cluster_ ? totals.share_in_cluster(*cluster_, target_, out_) : totals.share_in_block(target_, out_);
     return totals;
   }
 
@@ -112,7 +121,8 @@ class Kernel {
     out_.add(guarded(both(has_rows_, both(eq(place_.member, 0), eq(place_.part, 0))), out.finish()));
   }
 
-  Stmt launch(const Expr& parts) const {
+  Stmt launch(const Expr& parts) {
+    if (cluster_) Cluster::part_ways(out_);
     ThreadIndex across{ThreadAxis::thread_x, place_.team, mapping_.teams};
     ThreadIndex along{ThreadAxis::thread_y, place_.member, mapping_.members};
     if (!mapping_.is_across) std::swap(across.axis, along.axis);
@@ -168,6 +178,7 @@ class Kernel {
         for (auto& [axis, value] : column.values) value = value + head();
       }
       steps.push_back(step_at(lt(cell, cells_from(head())), columns));
+      steps.back().is_in_order = mapping_.columns.size() == 1;
     }
     return steps;
   }
@@ -193,12 +204,13 @@ class Kernel {
                   const std::vector<StepValues>& terms, Writer& out) const {
     for (size_t i = 0; i < steps.size(); ++i) {
       const size_t columns = terms[i].size() / rows_.size();
+      const Combiner& combine = steps[i].is_in_order ? pass.combine : pass.join;
       std::vector<Stmt> updates;
       for (size_t row = 0; row < rows_.size(); ++row) {
         const std::vector<Load> running = totals.of(int64(static_cast<int64_t>(row)));
         for (size_t column = 0; column < columns; ++column) {
-          updates.push_back(assign_together(
-              running, pass.combine({running.begin(), running.end()}, terms[i][row * columns + column])));
+          updates.push_back(
+              assign_together(running, combine({running.begin(), running.end()}, terms[i][row * columns + column])));
         }
       }
       out.add(guarded(steps[i].guard, sequence(updates)));
@@ -217,7 +229,7 @@ class Kernel {
   std::vector<Point> rows_;
   Writer out_;
   Evaluator held_;
-  bool have_peers_started_ = false;
+  std::optional<Cluster> cluster_;
 };
 
 Stmt launch_kernels(const Chain& chain, Mapping mapping, const Target& target, BufferFlattener& flat,
@@ -255,11 +267,17 @@ Stmt launch_kernels(const Chain& chain, Mapping mapping, const Target& target, B
 
 std::vector<std::pair<std::string, std::string>> facts_of(const Chain& chain, const Mapping& mapping) {
   const auto count = [](const Expr& number) { return as_int(number) ? fmt::to_string(*as_int(number)) : "by size"; };
-  return {{"passes", fmt::format("{}, {}", chain.passes.size(), mapping.is_held ? "in registers" : "from memory")},
-          {"step of a thread", fmt::format("{} x {}", points_in_cell(mapping.rows), points_in_cell(mapping.columns))},
+  const std::string_view way = mapping.is_cluster   ? ", as a cluster"
+                               : mapping.is_split() ? ", which meet in the next kernel"
+                                                    : "";
+  const std::string_view source = mapping.is_held ? ", over a row held in registers" : ", each from memory";
+  return {{"passes", fmt::format("{}{}", chain.passes.size(), chain.passes.size() > 1 ? source : "")},
+          {"loads run", mapping.is_across ? "across the rows" : "along a row"},
+          {"step of a thread",
+           fmt::format("{} x {} (rows x terms)", points_in_cell(mapping.rows), points_in_cell(mapping.columns))},
           {"steps at once", fmt::to_string(mapping.steps)},
           {"threads on a row", count(mapping.members)},
-          {"blocks on a row", count(mapping.parts) + (mapping.is_cluster ? ", as a cluster" : "")}};
+          {"blocks on a row", fmt::format("{}{}", count(mapping.parts), way)}};
 }
 
 }  // namespace
@@ -268,8 +286,9 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Chain& chain, co
 namespace treadle {
 
 Verdict reduce_on_gpu(const Stages& stages, const RuleContext& context, Analyzer& analyzer) {
-  const std::optional<reduce::Chain> chain = reduce::as_chain(stages, analyzer);
-  if (!chain) return Declined{"it is neither a reduction nor a map that one reads point by point"};
+  const std::variant<reduce::Chain, Declined> found = reduce::as_chain(stages, analyzer);
+  const auto* chain = std::get_if<reduce::Chain>(&found);
+  if (!chain) return std::get<Declined>(found);
   const bool is_idle = chain->row_stores.empty() && chain->passes.back().stores.empty();
   if (is_idle || is_constant(analyzer.simplify(point_count(chain->rows)), 0)) return Scheduled{chain->stages, no_op()};
 

@@ -15,9 +15,18 @@ namespace {
 constexpr int64_t kBusyThreads = 1024;
 constexpr int64_t kBytesInFlight = 64;
 constexpr int64_t kLineBytes = 128;
+/// A block that reads this many lines of an unaligned row wastes little of those at each end.
+constexpr int64_t kUnalignedLines = 4;
 constexpr int64_t kMostSteps = 16;
-/// Of one thread: the points that it keeps in registers, its rows, and the points of one round's straight-line code.
-constexpr int64_t kMostHeldPoints = 32;
+/// The words of a row that a thread keeps in registers. A cluster's keep more, as that lets more rows share a
+/// processor.
+constexpr int64_t kHeldWords = 32;
+constexpr int64_t kHeldWordsInCluster = 64;
+/// A thread's other registers, which are enough to work out so many points at once.
+constexpr int64_t kWorkingRegisters = 16;
+constexpr int64_t kStoredPoints = 8;
+constexpr int64_t kRegistersOfProcessor = 1 << 16;
+/// Of one thread: its rows, and the points of one round's straight-line code.
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kMostPoints = 256;
 /// The rows of a cell that share a load: of the largest input, and of a smaller one.
@@ -30,6 +39,7 @@ constexpr int64_t kSmallBlock = 128;
 constexpr int64_t kUsualBlock = 256;
 /// A processor has the registers for two of these, so one can load while the other waits at a barrier.
 constexpr int64_t kLargeBlock = 512;
+constexpr int64_t kLargestBlock = 1024;
 constexpr int64_t kLargestCluster = 8;
 constexpr int64_t kMostParts = 1024;
 /// A row with fewer rounds is done sooner than a second kernel starts.
@@ -160,7 +170,11 @@ class Cutter {
       const bool is_as_large = footprint(access) >= footprint(main_) && pace(access, cut).is_contiguous();
       if (is_as_large) widest = std::max<int64_t>(widest, access.buffer->type.bytes());
     }
-    return context_.choose("lanes", std::max<int64_t>(context_.target.vector_bytes / widest, 1));
+    int64_t totals = 0;
+    for (const Pass& pass : chain_.passes) totals += std::ssize(pass.totals);
+    const int64_t lanes = std::max<int64_t>(context_.target.vector_bytes / widest, 1);
+    // Across the rows, each lane has totals of its own.
+    return context_.choose("lanes", mapping_.is_across ? std::min(lanes, power_below(kHeldWords / totals)) : lanes);
   }
 
   void cut_vectors(Cut& cut) {
@@ -203,8 +217,12 @@ class Cutter {
     }
     if (mapping_.is_across) return;
     for (Cut& cut : mapping_.rows) {
-      const auto is_still = [&](const Access& access) { return !uses(access.index, cut.axis.var); };
-      if (!moves_main(cut) || std::ranges::none_of(accesses_, is_still)) continue;
+      // Loading a value again costs little, unless it is larger than what it meets, as beside packed weights.
+      const auto is_worth_sharing = [&](const Access& access) {
+        return !uses(access.index, cut.axis.var) &&
+               footprint(access) * static_cast<double>(extent_of(cut)) > footprint(main_);
+      };
+      if (!moves_main(cut) || std::ranges::none_of(accesses_, is_worth_sharing)) continue;
       const int64_t plenty = std::min(kRepeatedRows, extent_of(cut) / (kRepeatedRows * context_.target.processors));
       widen(cut, context_.choose("repeated_rows", power_below(plenty)));
       break;
@@ -233,8 +251,10 @@ class Planner {
         row_cells_(analyzer.simplify(point_count(cells_of(base_.rows)))),
         cells_(analyzer.simplify(point_count(cells_of(base_.columns)))),
         rereads_(chain.passes.size() > 1),
+        cell_words_(points_in_cell(base_.rows) * points_in_cell(base_.columns) * chain.kept_words()),
         busy_threads_(target_.processors * kBusyThreads),
-        most_threads_(most_threads_for(chain)) {
+        total_bytes_(total_bytes_of(chain)),
+        most_threads_(most_threads()) {
     base_.steps = context.choose("steps", base_.steps);
     // A cell that the end of the row cuts short is no cell.
     if (base_.columns.size() == 1)
@@ -246,7 +266,8 @@ class Planner {
     if (cells && *cells * cutter_.cell_bytes() <= kBytesInFlight && *cells <= cutter_.room()) {
       return {held(1, std::max<int64_t>(*cells, 1), 1)};
     }
-    if (const std::optional<Mapping> mapping = cells && rereads_ ? hold(*cells) : std::nullopt) return {*mapping};
+    if (const std::optional<Mapping> mapping = cells && rereads_ ? keep_on_chip(*cells) : std::nullopt)
+      return {*mapping};
     if (base_.is_across && !(cells && as_int(row_cells_))) {
       Mapping alone = with_threads(base_, 1);
       if (cells && *cells <= kFewRounds * base_.steps) return {alone};
@@ -257,10 +278,11 @@ class Planner {
     if (cells) whole.steps = std::clamp<int64_t>(ceiling(*cells, as_int(whole.members).value_or(1)), 1, whole.steps);
     const Mapping parted = split(whole);
     const std::optional<int64_t> rounds = as_int(rounds_of(whole));
-    if (const std::optional<int64_t> parts = as_int(parted.parts)) return {in_cluster(parted, *parts, rounds)};
+    if (const std::optional<int64_t> parts = as_int(parted.parts))
+      return {in_one_block(whole, *parts).value_or(in_cluster(parted, *parts, rounds))};
     if (rounds && *rounds <= kFewRounds) return {whole};
     if (!cells && target_.kind == TargetKind::cuda) {
-      if (rereads_ && held_steps() > 0) return hold_any_length(parted);
+      if (rereads_ && held_steps(kHeldWords) > 0) return hold_any_length(parted);
       whole = with_members_for_length(whole, std::min(kUsualBlock, most_threads_));
     } else if (!cells) {
       whole = with_threads(base_, most_members(kSmallBlock / 2));
@@ -270,22 +292,34 @@ class Planner {
   }
 
  private:
-  bool has_clusters() const { return target_.kind == TargetKind::cuda && target_.compute_capability() >= 90; }
+  /// Each block of one has room for the totals of all.
+  bool has_clusters() const {
+    const int64_t slots = kLargestCluster * (base_.is_across ? kUsualBlock : kLargestBlock / target_.warp_size);
+    return target_.kind == TargetKind::cuda && target_.compute_capability() >= 90 &&
+           (slots + most_threads_) * total_bytes_ <= target_.max_shared_bytes;
+  }
 
-  /// Each may need room in shared memory for its totals, and a cluster as much again.
-  int64_t most_threads_for(const Chain& chain) const {
+  int64_t total_bytes_of(const Chain& chain) const {
     int64_t bytes = 0;
     for (const Pass& pass : chain.passes) {
-      for (const Var& total : pass.totals) bytes += 2 * points_in_cell(base_.rows) * total.type().bytes();
+      for (const Var& total : pass.totals) bytes += points_in_cell(base_.rows) * total.type().bytes();
     }
+    return bytes;
+  }
+
+  /// Each may need room in shared memory for its totals, in two rounds.
+  int64_t most_threads() const {
     const int64_t sharing = base_.is_across ? 1 : target_.shuffle_width();
-    return power_below(std::min({target_.max_shared_bytes / bytes * sharing, int64_t{target_.max_threads_per_block},
-                                 target_.max_block[0], target_.max_block[1]}));
+    return power_below(std::min({target_.max_shared_bytes / (2 * total_bytes_) * sharing,
+                                 int64_t{target_.max_threads_per_block}, target_.max_block[0], target_.max_block[1]}));
   }
 
   int64_t least_teams() const {
-    const int64_t wanted = std::min(cutter_.line_threads(), power_above(as_int(row_cells_).value_or(kUnknownExtent)));
-    return base_.is_across ? std::min(power_below(context_.choose("teams", wanted)), most_threads_) : 1;
+    if (!base_.is_across) return 1;
+    const bool is_unaligned = !rereads_ && cutter_.cell_bytes() < target_.vector_bytes;
+    const int64_t wanted = std::min({cutter_.line_threads() * (is_unaligned ? kUnalignedLines : 1), kSmallBlock,
+                                     power_above(as_int(row_cells_).value_or(kUnknownExtent))});
+    return std::min(power_below(context_.choose("teams", wanted)), most_threads_);
   }
 
   int64_t most_members(int64_t block) const {
@@ -300,7 +334,7 @@ class Planner {
   /// Enough members for one round: more where that fills cache lines, or the GPU.
   int64_t members_for(int64_t cells) const {
     const int64_t line = base_.is_across ? 1 : std::min<int64_t>(cutter_.line_threads(), kFewMembers);
-    const int64_t least = std::max(line, std::min(busy_members(), most_members(kUsualBlock)));
+    const int64_t least = std::max(line, std::min(busy_members(), most_members(kLargeBlock)));
     return std::max(ceiling(cells, base_.steps), std::min(least, cells));
   }
 
@@ -338,43 +372,88 @@ class Planner {
     return mapping;
   }
 
-  int64_t held_steps() const {
-    const int64_t points = points_in_cell(base_.rows) * points_in_cell(base_.columns);
-    return std::min(context_.choose("held_points", kMostHeldPoints) / points, cutter_.room());
+  int64_t held_steps(int64_t words) const {
+    return std::min(context_.choose("held_words", words) / cell_words_, cutter_.room());
   }
 
   Mapping held(int64_t members, int64_t steps, int64_t parts) const {
     Mapping mapping = with_threads(base_, members);
+    if (members > target_.warp_size) {  // so that a team's barriers hold up no other
+      mapping.teams = int64(least_teams());
+      mapping.most_threads = members * least_teams();
+    }
     mapping.steps = steps;
     mapping.is_held = true;
+    mapping.stored_steps = steps;
     mapping.parts = int64(parts);
     mapping.is_cluster = parts > 1;
     return mapping;
   }
 
-  /// Nothing if the row does not fit in the registers of a cluster.
-  std::optional<Mapping> hold(int64_t cells) const {
-    const int64_t most_steps = held_steps();
+  /// For a thread that has no registers to spare.
+  Mapping frugal(Mapping mapping) const {
+    mapping.stored_steps = ceiling(kStoredPoints, points_in_cell(base_.rows) * points_in_cell(base_.columns));
+    return mapping;
+  }
+
+  /// Whether a block for each team leaves few processors idle.
+  bool fills_processors(const Expr& teams) const {
+    return as_int(tiles_of(row_cells_, teams)).value_or(0) * 10 >= target_.processors * int64_t{9};
+  }
+
+  /// For a chain of several passes. Nothing if the row is too long for anything but a kernel for each.
+  std::optional<Mapping> keep_on_chip(int64_t cells) const {
+    const int64_t most_steps = held_steps(kHeldWords);
     if (most_steps == 0) return std::nullopt;
     const int64_t fewest = ceiling(cells, most_steps);
-    const int64_t members = std::max(std::min(members_for(cells), most_members(kUsualBlock)), fewest);
-    const int64_t parts = std::min(power_above(ceiling(members, most_members(kLargeBlock))),
-                                   has_clusters() ? kLargestCluster : int64_t{1});
-    const int64_t in_block = rounded(ceiling(members, parts));
-    if (in_block * least_teams() > most_threads_) return std::nullopt;
-    return held(in_block, ceiling(cells, in_block * parts), parts);
+    if (fewest <= most_members(kLargeBlock) || !has_clusters()) return hold(cells, fewest);
+    // Work that fits in the cache is short, and a cluster's waiting would be much of it.
+    const double bytes =
+        static_cast<double>(as_int(row_cells_).value_or(0)) * static_cast<double>(cells * cutter_.cell_bytes());
+    if (!fills_processors(int64(least_teams())) || 2 * bytes > static_cast<double>(target_.last_cache_bytes))
+      return hold_in_cluster(cells, fewest);
+    return hold(cells, fewest).value_or(with_fewer_steps(with_threads(base_, most_members(kLargeBlock))));
+  }
+
+  static Mapping with_fewer_steps(Mapping mapping) {
+    mapping.steps = ceiling(mapping.steps, 2);
+    return mapping;
+  }
+
+  /// Nothing if the row does not fit in a block's registers.
+  std::optional<Mapping> hold(int64_t cells, int64_t fewest) const {
+    const int64_t steps =
+        ceiling(cells, rounded(std::max(std::min(members_for(cells), most_members(kLargeBlock)), fewest)));
+    const int64_t members = rounded(ceiling(cells, steps));
+    return members * least_teams() > most_threads_ ? std::nullopt : std::optional(held(members, steps, 1));
+  }
+
+  /// In small blocks, so that a processor has several, and some load while others wait.
+  std::optional<Mapping> hold_in_cluster(int64_t cells, int64_t usual_members) const {
+    const int64_t unit = most_members(kSmallBlock);
+    const int64_t members =
+        std::max(ceiling(cells, held_steps(kHeldWordsInCluster)), std::min(busy_members(), usual_members));
+    const int64_t parts = std::min(power_above(ceiling(members, unit)), kLargestCluster);
+    const int64_t in_block = rounded(ceiling(members, parts * unit) * unit);
+    Mapping mapping = frugal(held(in_block, ceiling(cells, in_block * parts), parts));
+    const int64_t registers = ceiling(mapping.steps * cell_words_ + kWorkingRegisters, 8) * 8;
+    if (mapping.steps > held_steps(kHeldWordsInCluster) ||
+        mapping.most_threads > std::min(most_threads_, kRegistersOfProcessor / registers))
+      return std::nullopt;
+    if (target_.arch == "sm_90a") mapping.registers = std::max(registers, 2 * kHeldWords);
+    return mapping;
   }
 
   std::vector<Mapping> hold_any_length(const Mapping& otherwise) const {
-    const int64_t steps = std::min(held_steps(), kMostSteps);
+    const int64_t steps = std::min(held_steps(kHeldWords), base_.steps);
     std::vector<Mapping> mappings;
     for (const int64_t parts : {int64_t{1}, kLargestCluster}) {
       if (parts > 1 && !has_clusters()) break;
-      mappings.push_back(with_members_for_length(held(1, steps, parts), most_threads_));
+      mappings.push_back(with_members_for_length(frugal(held(1, steps, parts)), most_threads_));
       mappings.back().condition = le(cells_, parts * most_threads_ * steps);
       if (parts > 1) mappings.back().teams = int64(1);
     }
-    mappings.push_back(otherwise);
+    mappings.push_back(with_fewer_steps(otherwise));  // it is seldom run, and has a kernel to compile for each pass
     return mappings;
   }
 
@@ -387,6 +466,13 @@ class Planner {
     mapping.parts = analyzer_.simplify(maximum(minimum(parts, kMostParts), 1));
     if (const int64_t chosen = context_.choose("parts", 0)) mapping.parts = int64(chosen);
     return mapping;
+  }
+
+  /// With blocks that are `parts` times as large, if there are enough of those for the processors.
+  std::optional<Mapping> in_one_block(const Mapping& whole, int64_t parts) const {
+    const int64_t members = as_int(whole.members).value_or(1) * power_below(parts);
+    if (parts == 1 || members > most_members(kLargestBlock) || !fills_processors(whole.teams)) return std::nullopt;
+    return with_threads(whole, members);
   }
 
   /// Does without a second kernel, if that leaves enough blocks or the work is short anyway.
@@ -407,7 +493,9 @@ class Planner {
   Expr row_cells_;
   Expr cells_;  // of a row
   bool rereads_;
+  int64_t cell_words_;  // that a held cell takes
   int64_t busy_threads_;
+  int64_t total_bytes_;  // of one cell of the rows
   int64_t most_threads_;
 };
 

@@ -33,6 +33,8 @@ struct Mapping {
   int64_t steps = 1;  ///< the cells that a thread loads before it uses any
   /// Whether those steps cover the row, which then stays in registers for all the passes.
   bool is_held = false;
+  int64_t stored_steps = 1;  ///< of a held row: how many a thread works out before it stores them
+  int64_t registers = 0;     ///< that a thread is to make do with. 0: the back end chooses
   /// Of a team: a power of two or, unless `is_across`, whole warps. It is a constant where there are no shuffles.
   Expr members = int64(1);
   int64_t fewest_members = 1;

@@ -32,6 +32,30 @@ bool is_float_division(const Expr& expr) {
 Expr fused(const Expr& a, const Expr& b, const Expr& c) { return call(Intrinsic::fma, {a, b, c}); }
 Expr two_to_the(int power) { return float_constant(kFloat32, std::ldexp(1.0, power)); }
 
+/// Divides each of `numbers` in place. One division in a loop is quick to compile, and as the operands move past it
+/// in a ring, they can stay in registers.
+Stmt divide_in_loop(const Buffer& numbers, const std::vector<Expr>& divisors) {
+  Writer out;
+  const int64_t count = std::ssize(divisors);
+  const auto turn = [&](const Buffer& ring, const Expr& last) {
+    std::vector<Stmt> moves;
+    for (int64_t i = 1; i < count; ++i) moves.emplace_back(Store{ring, {int64(i - 1)}, Load{ring, {int64(i)}}});
+    moves.emplace_back(Store{ring, {int64(count - 1)}, last});
+    return sequence(moves);
+  };
+  Writer body;
+  Expr divisor = divisors[0];
+  if (!std::ranges::all_of(divisors, [&](const Expr& each) { return identical(each, divisor); })) {
+    const Buffer ring = out.allocate("divisors", kFloat32, {int64(count)}, Scope::local);
+    for (int64_t i = 0; i < count; ++i) out.add(Store{ring, {int64(i)}, divisors[i]});
+    divisor = body.let("divisor", Load{ring, {int64(0)}});
+    body.add(turn(ring, divisor));
+  }
+  body.add(turn(numbers, body.let("quotient", binary(BinaryOp::div, Load{numbers, {int64(0)}}, divisor))));
+  out.add(For{.var = Var("turn", kInt64), .extent = int64(count), .body = body.finish(), .unroll_steps = 1});
+  return out.finish();
+}
+
 }  // namespace
 
 /// Takes out the loads that may be made at every point, and the costly operations.
@@ -79,7 +103,7 @@ std::vector<StepValues> Evaluator::evaluate(const std::vector<Expr>& exprs, std:
       namer.parts, [&](const Part& part) { return part.value.as<Load>() && !uses_any(part.value, names); });
   for (Part& part : namer.parts) {
     part.value = flat_(part.value);
-    for (Step& step : steps) define(part, step);
+    define(part, steps);
   }
 
   std::vector<StepValues> results;
@@ -123,41 +147,49 @@ void Evaluator::store(const std::vector<Store>& stores, const std::vector<Step>&
   }
 }
 
-/// Gives the part's name a value at each point of the step.
-void Evaluator::define(const Part& part, Step& step) {
-  const auto* element = part.value.as<Load>();
+/// The part at one point. Points that differ only along axes that a load ignores give the same load.
+Expr Evaluator::Part::at(const Point& point, const Expr& guard, const VarSet& variables) const {
+  const Expr here = substitute(value, point.values);
+  if (!value.as<Load>()) return here;
+  Load masked = *here.as<Load>();
+  masked.mask = both(guard, masked.mask);
+  for (const auto& [var, exists] : point.guards) {
+    if (variables.contains(var)) masked.mask = both(masked.mask, exists);
+  }
+  return masked;
+}
+
+/// Gives the part's name a value at each point of the steps.
+void Evaluator::define(const Part& part, std::vector<Step>& steps) {
   const VarSet variables = variables_in(part.original);
   std::vector<Expr> keys;
-  std::vector<Expr> missing;
-  for (const Point& point : step.points) {
-    Expr key = substitute(part.value, point.values);
-    if (element) {
-      // Points that differ only along axes that the load ignores then have one key.
-      Load masked = *key.as<Load>();
-      masked.mask = both(step.guard, masked.mask);
-      for (const auto& [var, guard] : point.guards) {
-        if (variables.contains(var)) masked.mask = both(masked.mask, guard);
-      }
-      key = masked;
+  std::vector<Batch> missing;
+  for (const Step& step : steps) {
+    Batch batch{step.guard};
+    for (const Point& point : step.points) {
+      keys.push_back(part.at(point, step.guard, variables));
+      if (known_.try_emplace(keys.back()).second) batch.exprs.push_back(keys.back());
     }
-    if (known_.try_emplace(key).second) missing.push_back(key);
-    keys.push_back(key);
+    if (!batch.exprs.empty()) missing.push_back(std::move(batch));
   }
 
-  std::vector<Expr> values;
-  if (element && !missing.empty()) {
-    values = load(missing, part.name.name());
+  if (part.value.as<Load>()) {
+    for (const Batch& batch : missing) load(batch.exprs, part.name.name());
   } else if (divides_by_row(part) && !missing.empty()) {
-    values = divide(missing, step.guard);
+    divide(missing);
   } else {
-    for (const Expr& value : missing) values.push_back(out_.let(part.name.name() + "_value", value));
+    for (const Batch& batch : missing) {
+      for (const Expr& value : batch.exprs) known_[value] = out_.let(part.name.name() + "_value", value);
+    }
   }
-  for (size_t i = 0; i < missing.size(); ++i) known_[missing[i]] = values[i];
-  for (size_t i = 0; i < keys.size(); ++i) step.points[i].values[part.name] = known_[keys[i]];
+  auto key = keys.begin();
+  for (Step& step : steps) {
+    for (Point& point : step.points) point.values[part.name] = known_[*key++];
+  }
 }
 
 /// As one gather, which lowering cuts into the widest accesses that it can.
-std::vector<Expr> Evaluator::load(const std::vector<Expr>& loads, const std::string& name) {
+void Evaluator::load(const std::vector<Expr>& loads, const std::string& name) {
   std::vector<Expr> indices;
   std::vector<Expr> masks;
   for (const Expr& each : loads) {
@@ -166,9 +198,7 @@ std::vector<Expr> Evaluator::load(const std::vector<Expr>& loads, const std::str
   }
   const Expr mask = std::ranges::all_of(masks, is_true) ? Expr() : concatenate(masks);
   const Expr lanes = out_.let(name + "_values", Load{loads[0].as<Load>()->buffer, {concatenate(indices)}, mask});
-  std::vector<Expr> values;
-  for (int lane = 0; lane < std::ssize(loads); ++lane) values.push_back(extract_lane(lanes, lane));
-  return values;
+  for (int lane = 0; lane < std::ssize(loads); ++lane) known_[loads[lane]] = extract_lane(lanes, lane);
 }
 
 Expr Evaluator::named(const std::string& name, const Expr& value) {
@@ -186,34 +216,48 @@ bool Evaluator::divides_by_row(const Part& part) const {
 }
 
 // With the divisor's correctly rounded reciprocal, a product and one correction give the correctly rounded quotient,
-// unless something overflows or underflows (Markstein; Brisebarre, Muller and Raina 2004). Overflow leaves a NaN, and
-// the bounds below rule out the other. Where they fail, the whole step is divided as written.
-std::vector<Expr> Evaluator::divide(const std::vector<Expr>& divisions, const Expr& guard) {
+// unless something overflows or underflows (Markstein; Brisebarre, Muller and Raina 2004). A thread with an operand
+// that is large or small enough for that divides as written.
+void Evaluator::divide(const std::vector<Batch>& batches) {
   constexpr int kDivisorRange = 30;
-  constexpr int kLeastQuotient = -70;
-  const Buffer quotients = out_.allocate("quotients", kFloat32, {int64(std::ssize(divisions))}, Scope::local);
-  Expr is_exact = boolean(true);
-  std::vector<Stmt> as_written;
-  std::vector<Expr> elements;
-  for (const Expr& division : divisions) {
-    const Expr a = out_.let("dividend", cast(kFloat32, division.as<Binary>()->a));
-    const Expr b = named("divisor", cast(kFloat32, division.as<Binary>()->b));
-    const Expr reciprocal = named("reciprocal", binary(BinaryOp::div, two_to_the(0), b));
-    const Expr is_moderate =
-        named("is_moderate", both(ge(b, two_to_the(-kDivisorRange)), le(b, two_to_the(kDivisorRange))));
-    const Expr estimate = a * reciprocal;
-    const Expr quotient = out_.let("quotient", fused(-fused(estimate, b, -a), reciprocal, estimate));
-    const Expr is_normal = either(ge(call(Intrinsic::abs, {quotient}), two_to_the(kLeastQuotient)), eq(a, 0));
-    is_exact = both(is_exact, both(is_moderate, is_normal));
+  constexpr int kDividendRange = 95;
+  // In the order of magnitudes, but with zero last.
+  const auto rank = [](const Expr& number) { return reinterpret(kUInt32, number) * 2 - 1; };
+  const Expr least_allowed = rank(two_to_the(-kDividendRange));
 
-    const Expr index = int64(std::ssize(elements));
-    out_.add(Store{quotients, {index}, quotient});
-    as_written.emplace_back(Store{quotients, {index}, binary(BinaryOp::div, a, b)});
-    elements.push_back(cast(division.type(), Load{quotients, {index}}));
+  std::vector<Expr> divisions;
+  for (const Batch& batch : batches) divisions.insert(divisions.end(), batch.exprs.begin(), batch.exprs.end());
+  const Buffer quotients = out_.allocate("quotients", kFloat32, {int64(std::ssize(divisions))}, Scope::local);
+  std::vector<Expr> divisors;
+  Expr is_moderate = boolean(true);
+  Expr least = least_allowed;
+  Expr most = two_to_the(0);
+  std::vector<Stmt> by_reciprocal;
+  for (const Batch& batch : batches) {
+    Expr new_least = least;
+    Expr new_most = most;
+    for (const Expr& division : batch.exprs) {
+      const Expr a = out_.let("dividend", cast(kFloat32, division.as<Binary>()->a));
+      const Expr b = named("divisor", cast(kFloat32, division.as<Binary>()->b));
+      const Expr reciprocal = named("reciprocal", binary(BinaryOp::div, two_to_the(0), b));
+      if (std::ranges::none_of(divisors, [&](const Expr& each) { return identical(each, b); }))
+        is_moderate = both(is_moderate, both(ge(b, two_to_the(-kDivisorRange)), le(b, two_to_the(kDivisorRange))));
+      new_least = minimum(new_least, rank(a));
+      new_most = maximum(new_most, call(Intrinsic::abs, {a}));
+
+      const Expr index = int64(std::ssize(divisors));
+      out_.add(Store{quotients, {index}, a});
+      const Expr estimate = a * reciprocal;
+      by_reciprocal.emplace_back(Store{quotients, {index}, fused(-fused(estimate, b, -a), reciprocal, estimate)});
+      divisors.push_back(b);
+    }
+    least = out_.let("least", select(batch.guard, new_least, least));
+    most = out_.let("most", select(batch.guard, new_most, most));
   }
-  out_.add(If{both(guard, negation(is_exact)), sequence(as_written)});
-  for (Expr& element : elements) element = out_.let("quotient", element);
-  return elements;
+  is_moderate = both(is_moderate, both(ge(least, least_allowed), le(most, two_to_the(kDividendRange))));
+  out_.add(If{is_moderate, sequence(by_reciprocal), divide_in_loop(quotients, divisors)});
+  for (int64_t i = 0; i < std::ssize(divisions); ++i)
+    known_[divisions[i]] = out_.let("quotient", cast(divisions[i].type(), Load{quotients, {int64(i)}}));
 }
 
 }  // namespace treadle::reduce

@@ -22,6 +22,8 @@ struct Point {
 struct Step {
   Expr guard;  ///< if it is false none of them exists
   std::vector<Point> points;
+  bool is_in_order =
+      false;  ///< the program's loops come to them in turn, and after those of the thread's earlier steps
 };
 
 /// For one step: the value of each expression at each point. It is some value where the point does not exist.
@@ -44,12 +46,19 @@ class Evaluator {
     Var name;
     Expr value;
     Expr original;
+
+    Expr at(const Point& point, const Expr& guard, const VarSet& variables) const;
+  };
+  /// What one step is the first to need of a part.
+  struct Batch {
+    Expr guard;
+    std::vector<Expr> exprs;
   };
   class Namer;
 
-  void define(const Part& part, Step& step);
-  std::vector<Expr> load(const std::vector<Expr>& loads, const std::string& name);
-  std::vector<Expr> divide(const std::vector<Expr>& divisions, const Expr& guard);
+  void define(const Part& part, std::vector<Step>& steps);
+  void load(const std::vector<Expr>& loads, const std::string& name);
+  void divide(const std::vector<Batch>& batches);
   Expr named(const std::string& name, const Expr& value);
   bool divides_by_row(const Part& part) const;
 

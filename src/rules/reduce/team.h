@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "rules/reduce/cluster.h"
 #include "rules/reduce/mapping.h"
 #include "rules/reduce/writer.h"
 
@@ -26,17 +27,22 @@ class Totals {
 
   /// Gives all the members of each team the totals of the whole team.
   void share_in_block(const Target& target, Writer& out) const;
-  /// Then does the same for the blocks of a cluster, which must all have started.
-  void share_in_cluster(Writer& out) const;
+  /// The same, where the teams span the blocks of a cluster.
+  void share_in_cluster(Cluster& cluster, const Target& target, Writer& out) const;
 
   /// Store to, and combine from, arrays that `allocate_slots` made.
   Stmt put(const std::vector<Buffer>& arrays, const Expr& slot) const;
-  Stmt fold(const std::vector<Buffer>& arrays, const Expr& slot) const;
+  Stmt fold(const std::vector<Buffer>& arrays, const Expr& slot, const Expr& first_row = int64(0)) const;
 
  private:
   Stmt for_each_row(FunctionRef<Stmt(const Var& row)> body) const;
   Stmt clear() const;
-  void share_in_warp(int64_t width, int64_t stride, const Target& target, Writer& out) const;
+  int64_t stride() const;
+  int64_t members_in_warp(const Target& target) const;
+  Expr slot_of(const Expr& run, const Expr& runs) const;
+  void share_in_warp(int64_t width, const Target& target, Writer& out) const;
+  void gather(const Expr& count, int64_t most, FunctionRef<Stmt(const Expr&)> fold_one, const Target& target,
+              Writer& out) const;
 
   const Pass& pass_;
   const Mapping& mapping_;
