@@ -44,6 +44,15 @@ constexpr std::string_view kDeviceFence = R"(static inline void device_fence(voi
 }
 )";
 
+// PoCL's own function is full of branches, and a kernel with many takes it minutes to compile.
+constexpr std::string_view kToHalf = R"( bits;
+#ifdef __F16C__
+  __builtin_store_halff(value, (half*)&bits);
+#else
+  vstore_half_rte(value, 0, (half*)&bits);
+#endif
+  return bits;)";
+
 class OpenClDialect final : public c::Dialect {
  public:
   explicit OpenClDialect(const Target& target) : offset_type_(target.has_int64 ? kUInt64 : kUInt32) {}
@@ -100,8 +109,7 @@ class OpenClDialect final : public c::Dialect {
       return call_to("from_half", {value});
     }
     if (to == kFloat16) {
-      define_function("ushort to_half(float value)",
-                      aliasing_name(to) + " bits;\n  vstore_half_rte(value, 0, (half*)&bits);\n  return bits;");
+      define_function("ushort to_half(float value)", aliasing_name(to) + std::string(kToHalf));
       return call_to("to_half", {value});
     }
     // Built-in functions are overloaded, so C's promotion is not enough.
