@@ -50,6 +50,19 @@ def test_each_of_many_launches_gets_its_own_scalars_when_they_are_too_many_to_pu
     np.testing.assert_array_equal(tensor.numpy(), expected)
 
 
+def test_a_kernel_with_all_the_buffers_that_its_target_allows_may_also_print_and_take_many_scalars(run, capfd):
+    count = min(td.Target("vulkan").max_per_stage_descriptor_storage_buffer, 40)
+    buffers = ", ".join(f"A{k}: T.Buffer((1,), 'int32'), x{k}: T.int32" for k in range(count))
+    function = td.script.from_source(f"""
+        @T.prim_func
+        def main({buffers}):
+            T.printf("%d", {" + ".join(f"A{k}[0] * x{k}" for k in range(count))})
+    """)
+    a = distinct(count, 1)
+    run(function, "vulkan", *(each for k in range(count) for each in (a[k], k)))
+    assert capfd.readouterr().out == str(a[:, 0] @ np.arange(count))
+
+
 def test_a_request_beyond_the_devices_limits_gives_them_and_leaves_it_usable(call):
     executable, device = td.compile(reverse, "vulkan"), td.vulkan()
     threads, shared = device.max_threads_per_block, device.max_shared_memory_per_block

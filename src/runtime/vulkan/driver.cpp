@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kMostBufferBytes = int64_t{1} << 31;
 /// Bounds the pools of descriptors.
 constexpr uint32_t kMostBindings = 1024;
+/// A device with fewer has none to spare.
+constexpr int kManyBindings = 16;
 
 Functions functions;
 
@@ -117,6 +119,7 @@ GpuProperties describe(const Offer& offer) {
   gpu.max_shared_bytes = limits.maxComputeSharedMemorySize;
   gpu.max_buffer_bytes = std::min<int64_t>(limits.maxStorageBufferRange, kMostBufferBytes);
   gpu.max_buffers = static_cast<int>(std::min(limits.maxPerStageDescriptorStorageBuffers, kMostBindings));
+  if (gpu.max_buffers >= kManyBindings) gpu.max_buffers -= 2;  // for the block of arguments, and the log
   gpu.has_shuffles = false;
   // Kernels use it only to convert, and without this promise a conversion may round toward zero.
   gpu.has_float16 = offer.narrow.shaderFloat16 && offer.float_controls.shaderRoundingModeRTEFloat16;

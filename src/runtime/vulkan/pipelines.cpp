@@ -30,7 +30,8 @@ constexpr Feature kFeatures[] = {
     {6034, &GpuAbilities::has_float64_atomics, "float64 atomics"},
 };
 
-void require_features(const Shader& shader, const GpuProperties& gpu) {
+void require_features(const Shader& shader, const Adapter& adapter) {
+  const GpuProperties& gpu = adapter.properties;
   for (const spirv::Instruction& each : spirv::instructions(shader.code)) {
     if (each.opcode != spirv::kCapability) break;
     const auto* const feature = std::ranges::find(kFeatures, each.operands[0], &Feature::capability);
@@ -38,9 +39,10 @@ void require_features(const Shader& shader, const GpuProperties& gpu) {
     throw DeviceError("{} has no {}, which kernel `{}` was compiled to use", gpu.name, feature->name, shader.name)
         .help("compile for this device, with `-from_device` and no `-supports_` option");
   }
-  if (shader.binding_count() > gpu.max_buffers) {
+  const int64_t most = std::min<int64_t>(adapter.facts.limits.maxPerStageDescriptorStorageBuffers, gpu.max_buffers + 2);
+  if (shader.binding_count() > most) {
     throw DeviceError("kernel `{}` needs {} storage buffers, but its limit on {} is {}", shader.name,
-                      shader.binding_count(), gpu.name, gpu.max_buffers)
+                      shader.binding_count(), gpu.name, most)
         .help("pack several tensors into one");
   }
 }
@@ -96,7 +98,7 @@ std::vector<uint32_t> with_float_controls(std::vector<uint32_t> code,
 
 Pipelines::Pipelines(const Shader& shader, Queue& queue)
     : queue_(queue), name_(shader.name), objects_(std::make_shared<Objects>(queue.device)) {
-  require_features(shader, queue.adapter.properties);
+  require_features(shader, queue.adapter);
   if (!shader.messages.empty()) first_message_ = queue.add_messages(shader.messages);
 
   const std::vector<uint32_t> code = with_float_controls(shader.code, queue.adapter.float_controls);
