@@ -19,6 +19,8 @@ def evaluate(run, target, expressions, *inputs):
     shape = inputs[0].shape
     sources = [te.placeholder(shape, x.dtype.name, name) for x, name in zip(inputs, "ABCDEFGHIJKLMNOP", strict=False)]
     names = list(expressions(*(source[(0,) * len(shape)] for source in sources)))
+    if target.startswith("vulkan"):  # lavapipe compiles several small kernels much sooner than one large one
+        target += f" -max_per_stage_descriptor_storage_buffer={len(sources) + 4}"
     room = td.Target(target).attrs.get("max_per_stage_descriptor_storage_buffer", 1000) - len(sources)
 
     def stage(chosen):

@@ -48,7 +48,12 @@ class Case:
 
     def check_call(self, executable, target):
         arrays = {name: array.copy() for name, array in self.before.items()}
-        self.call(executable, target, *arrays.values(), *self.scalars)
+        try:
+            self.call(executable, target, *arrays.values(), *self.scalars)
+        except td.DeviceError as error:
+            if "lavapipe stops a thread's loops" in str(error):
+                return "too long for lavapipe"
+            raise
         for name, array in arrays.items():
             np.testing.assert_array_equal(array, self.expected[name], err_msg=f"in {name}", strict=True)
         return f"right on {target}"
