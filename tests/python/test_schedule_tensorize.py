@@ -262,7 +262,8 @@ def test_a_cached_operand_shrinks_to_a_tile_of_each_thread(run, target):
     sch.tensorize(inner, "local")
     sch.bind(i, "threadIdx.x") if target != "llvm" else sch.parallel(i)
     executable = check_product(run, sch, target, 64, 8, 900)
-    assert "A_local[6]" in executable.source if target != "llvm" else "treadle_allocate" not in executable.source
+    tile = "A_local[8]" if target.startswith("vulkan") else "A_local[6]"  # GLSL's arrays fill whole vectors
+    assert tile in executable.source if target != "llvm" else "treadle_allocate" not in executable.source
 
 
 def test_an_intrinsic_is_given_the_padded_stride_of_a_tile_that_threads_fetch_together(run, gpu):
