@@ -1,4 +1,4 @@
-"""The draw. To change it is to move the goal: add to the scoreboard instead."""
+"""The draw for GPUs. To change it is to move the goal: add to the scoreboard instead."""
 
 import itertools
 import random
@@ -35,17 +35,20 @@ class Case:
         return self.kind(self.dtype, *self.sizes, **self.options)
 
 
-def _case(kind: Callable[..., Program], dtype: str, *sizes: int, **options: object) -> Case:
+def case_of(kind: Callable[..., Program], dtype: str, *sizes: int, **options: object) -> Case:
     return Case(kind, dtype, sizes, options)
 
 
-class _Draw(random.Random):
+class Draw(random.Random):
+    powers = (22, 26)
+    """Of two, that bound the elements of a matrix."""
+
     def odd(self, low: int, high: int) -> int:
         return self.randrange(low, high) | 1
 
     def matrix(self, columns: int) -> tuple[int, int]:
-        """Of 4 to 64 million elements. The count of rows is as round as that of the columns."""
-        rows = max(1, 2 ** self.randint(22, 26) // columns)
+        """The count of rows is as round as that of the columns."""
+        rows = max(1, 2 ** self.randint(*self.powers) // columns)
         return (rows if columns % 8 else 1 << rows.bit_length() - 1), columns
 
     def widths(self) -> tuple[int, int]:
@@ -53,11 +56,11 @@ class _Draw(random.Random):
         return self.choice(_WIDTHS), self.odd(100, 6000)
 
 
-def _layouts(draw: _Draw) -> Iterator[Case]:
+def _layouts(draw: Draw) -> Iterator[Case]:
     pick = draw.choice
     for kind in (layouts.gated_silu, layouts.bias_gelu, layouts.add_transposed):
         for width in draw.widths():
-            yield _case(kind, pick(_FLOATS), *draw.matrix(width))
+            yield case_of(kind, pick(_FLOATS), *draw.matrix(width))
     for shape, order in (
         ((pick((8, 16)), 2048, pick((12, 32)), pick((64, 128))), (0, 2, 1, 3)),
         ((32, pick((64, 256)), 56, 56), (0, 2, 3, 1)),
@@ -66,31 +69,31 @@ def _layouts(draw: _Draw) -> Iterator[Case]:
         ((draw.odd(200, 400), draw.odd(100, 300), draw.odd(200, 400)), (2, 1, 0)),
         ((draw.odd(10**6, 4 * 10**6), draw.randint(5, 12)), (1, 0)),
     ):
-        yield _case(layouts.permute, pick((*_FLOATS, "int8")), *shape, order=order)
+        yield case_of(layouts.permute, pick((*_FLOATS, "int8")), *shape, order=order)
     for first, second in zip(draw.widths(), draw.widths(), strict=True):
-        yield _case(layouts.concatenate, pick(_FLOATS), *draw.matrix(first), second)
-    yield _case(layouts.pad_images, pick(_FLOATS), 8192, pick((28, 56)), width=1)
-    yield _case(layouts.pad_images, pick(_FLOATS), 192, draw.odd(200, 500), width=3)
-    yield _case(layouts.upsample, pick(_FLOATS), 2048, pick((40, 64, 80)))
-    yield _case(layouts.embedding, pick(_HALVES), 16384, 50257, pick(_WIDTHS[:4]))
+        yield case_of(layouts.concatenate, pick(_FLOATS), *draw.matrix(first), second)
+    yield case_of(layouts.pad_images, pick(_FLOATS), 8192, pick((28, 56)), width=1)
+    yield case_of(layouts.pad_images, pick(_FLOATS), 192, draw.odd(200, 500), width=3)
+    yield case_of(layouts.upsample, pick(_FLOATS), 2048, pick((40, 64, 80)))
+    yield case_of(layouts.embedding, pick(_HALVES), 16384, 50257, pick(_WIDTHS[:4]))
     for half in (64, 40):
-        yield _case(layouts.rotary, pick(_HALVES), pick((4096, 8192)), 32, half)
+        yield case_of(layouts.rotary, pick(_HALVES), pick((4096, 8192)), 32, half)
 
 
-def _reductions(draw: _Draw) -> Iterator[Case]:
+def _reductions(draw: Draw) -> Iterator[Case]:
     pick = draw.choice
     for kind in (reductions.softmax, reductions.layer_norm, reductions.add_and_rms_norm, reductions.masked_softmax):
         for width in draw.widths():
-            yield _case(kind, pick(_FLOATS), *draw.matrix(width))
+            yield case_of(kind, pick(_FLOATS), *draw.matrix(width))
     for kind in (reductions.softmax, reductions.log_softmax, reductions.cross_entropy, reductions.argmax):
-        yield _case(kind, pick(_FLOATS), *draw.matrix(pick(_VOCABULARIES)))
+        yield case_of(kind, pick(_FLOATS), *draw.matrix(pick(_VOCABULARIES)))
     for kind in (reductions.softmax, reductions.layer_norm, reductions.argmax):
-        yield _case(kind, pick(_FLOATS), *draw.matrix(draw.randint(5, 100)))
-    yield _case(reductions.softmax, "float32", draw.randint(2, 8), draw.odd(200_000, 900_000))
-    yield _case(reductions.add_and_rms_norm, pick(_HALVES), pick((16, 64)), pick(_WIDTHS))
-    yield _case(reductions.softmax_gradient, pick(_FLOATS), *draw.matrix(pick(_WIDTHS)))
-    yield _case(reductions.group_norm_silu, pick(_HALVES), pick((4, 16)), 32, pick((10, 20)), 4096)
-    yield _case(reductions.mean_squared_error, pick(_FLOATS), draw.odd(10**7, 5 * 10**7))
+        yield case_of(kind, pick(_FLOATS), *draw.matrix(draw.randint(5, 100)))
+    yield case_of(reductions.softmax, "float32", draw.randint(2, 8), draw.odd(200_000, 900_000))
+    yield case_of(reductions.add_and_rms_norm, pick(_HALVES), pick((16, 64)), pick(_WIDTHS))
+    yield case_of(reductions.softmax_gradient, pick(_FLOATS), *draw.matrix(pick(_WIDTHS)))
+    yield case_of(reductions.group_norm_silu, pick(_HALVES), pick((4, 16)), 32, pick((10, 20)), 4096)
+    yield case_of(reductions.mean_squared_error, pick(_FLOATS), draw.odd(10**7, 5 * 10**7))
     for shape, axes in (
         (draw.matrix(draw.odd(1000, 6000)), (0,)),
         (draw.matrix(draw.randint(3, 40)), (0,)),
@@ -98,22 +101,22 @@ def _reductions(draw: _Draw) -> Iterator[Case]:
         ((4096, pick((6, 8)), pick(_WIDTHS[:4])), (1,)),
         ((256, 2048, 7, 7), (2, 3)),
     ):
-        yield _case(reductions.total, pick(_FLOATS), *shape, axes=axes)
+        yield case_of(reductions.total, pick(_FLOATS), *shape, axes=axes)
     for axis in (0, 1):
-        yield _case(reductions.largest_size, pick(_FLOATS), *draw.matrix(pick(draw.widths())), axis=axis)
-        yield _case(reductions.matrix_vector, pick(_HALVES), *pick(_WEIGHTS), axis=axis)
-    yield _case(reductions.matrix_vector, "float32", draw.odd(2000, 9000), draw.odd(2000, 9000), axis=1)
+        yield case_of(reductions.largest_size, pick(_FLOATS), *draw.matrix(pick(draw.widths())), axis=axis)
+        yield case_of(reductions.matrix_vector, pick(_HALVES), *pick(_WEIGHTS), axis=axis)
+    yield case_of(reductions.matrix_vector, "float32", draw.odd(2000, 9000), draw.odd(2000, 9000), axis=1)
 
 
-def _products(draw: _Draw) -> Iterator[Case]:
+def _products(draw: Draw) -> Iterator[Case]:
     pick = draw.choice
     orders = ("nn", "nt", "tn", "tt")
     for layout in orders:
-        yield _case(products.product, pick(_HALVES), *draw.choices(_WIDTHS, k=3), layout=layout)
+        yield case_of(products.product, pick(_HALVES), *draw.choices(_WIDTHS, k=3), layout=layout)
     for dtype in _FLOATS:
-        yield _case(products.product, dtype, *(draw.odd(500, 4000) for _ in "mnk"), layout=pick(orders))
+        yield case_of(products.product, dtype, *(draw.odd(500, 4000) for _ in "mnk"), layout=pick(orders))
     for rows in (pick((4, 8)), pick((24, 48)), pick((192, 320))):
-        yield _case(products.product, pick(_HALVES), rows, *pick(_WEIGHTS), layout=pick(orders[:2]))
+        yield case_of(products.product, pick(_HALVES), rows, *pick(_WEIGHTS), layout=pick(orders[:2]))
     for dtype, sizes, layout in (
         (pick(_HALVES), (pick((32, 64)), 1024, 1024, pick((64, 128))), "nt"),
         (pick(_HALVES), (pick((32, 64)), 1024, pick((64, 128)), 1024), "nn"),
@@ -123,14 +126,14 @@ def _products(draw: _Draw) -> Iterator[Case]:
         ("float32", (draw.odd(50, 200), draw.odd(50, 200), draw.odd(30_000, 90_000)), "tn"),
         ("float32", draw.choices(_WIDTHS[:5], k=3), "nn"),
     ):
-        yield _case(products.product, dtype, *sizes, layout=layout)
+        yield case_of(products.product, dtype, *sizes, layout=layout)
     for dtype, then in zip(draw.sample(_FLOATS, 3), ("relu", "gelu", "silu"), strict=True):
-        yield _case(products.linear, dtype, pick((1576, 2048, 4096)), *draw.choices(_WIDTHS[:6], k=2), then=then)
+        yield case_of(products.linear, dtype, pick((1576, 2048, 4096)), *draw.choices(_WIDTHS[:6], k=2), then=then)
     for rows, layout in ((4096, "nt"), (draw.odd(1000, 5000), "nn")):
-        yield _case(products.product_and_residual, pick(_HALVES), rows, *draw.choices(_WIDTHS, k=2), layout=layout)
-    yield _case(products.scaled_operand, pick(_HALVES), *draw.choices(_WIDTHS, k=3))
-    yield _case(products.int8_product, "int8", *draw.choices(_WIDTHS, k=3))
-    yield _case(products.float8_product, "float8_e4m3fn", *draw.choices(_WIDTHS, k=3))
+        yield case_of(products.product_and_residual, pick(_HALVES), rows, *draw.choices(_WIDTHS, k=2), layout=layout)
+    yield case_of(products.scaled_operand, pick(_HALVES), *draw.choices(_WIDTHS, k=3))
+    yield case_of(products.int8_product, "int8", *draw.choices(_WIDTHS, k=3))
+    yield case_of(products.float8_product, "float8_e4m3fn", *draw.choices(_WIDTHS, k=3))
     for dtype, sizes, window, stride, layout in (
         (pick(_HALVES), (64, *pick(((28, 128, 128), (14, 256, 256)))), 3, 1, "NHWC"),
         (pick(_HALVES), (32, 56, 128, 256), 3, 2, "NHWC"),
@@ -138,21 +141,23 @@ def _products(draw: _Draw) -> Iterator[Case]:
         (pick(_HALVES), (32, 224, 3, 64), 7, 2, "NHWC"),
         ("float32", (16, draw.odd(20, 60), 64, 96), 3, 1, "NCHW"),
     ):
-        yield _case(products.convolution, dtype, *sizes, window=window, stride=stride, layout=layout)
+        yield case_of(products.convolution, dtype, *sizes, window=window, stride=stride, layout=layout)
 
 
-def _quantised(draw: _Draw) -> Iterator[Case]:
+def _quantised(draw: Draw) -> Iterator[Case]:
     pick = draw.choice
     formats = [(4, pick((32, 64, 128, 128))) for _ in range(10)] + [(3, 40), (3, 40), (8, 128), (2, 64)]
     for rows, (bits, group) in zip(itertools.cycle((1, 16, 4, 1, 8, 32, 3, 1, 64, 13)), formats):
         options = {"bits": bits, "group": group, "zeros": pick((False, True)), "along": pick("kkn")}
-        yield _case(quantised.packed, pick(_HALVES), rows, *pick(_WEIGHTS), **options)
+        yield case_of(quantised.packed, pick(_HALVES), rows, *pick(_WEIGHTS), **options)
     for weights, rows in itertools.product(("int8", "float8_e4m3fn"), (1, pick((5, 16, 24)))):
-        yield _case(quantised.bytewise, pick(_HALVES), rows, *pick(_WEIGHTS), weights=weights, along=pick("kn"))
-    yield _case(quantised.bytewise, "float16", 2, draw.odd(3000, 9000), draw.odd(3000, 9000), weights="int8", along="k")
-    yield _case(quantised.packed, "bfloat16", 256, *pick(_WEIGHTS), bits=4, group=128, zeros=False, along="k")
+        yield case_of(quantised.bytewise, pick(_HALVES), rows, *pick(_WEIGHTS), weights=weights, along=pick("kn"))
+    yield case_of(
+        quantised.bytewise, "float16", 2, draw.odd(3000, 9000), draw.odd(3000, 9000), weights="int8", along="k"
+    )
+    yield case_of(quantised.packed, "bfloat16", 256, *pick(_WEIGHTS), bits=4, group=128, zeros=False, along="k")
 
 
 CASES = [
-    case for seed, family in enumerate((_layouts, _reductions, _products, _quantised)) for case in family(_Draw(seed))
+    case for seed, family in enumerate((_layouts, _reductions, _products, _quantised)) for case in family(Draw(seed))
 ]
