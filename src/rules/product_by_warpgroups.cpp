@@ -124,10 +124,11 @@ class KernelBuilder {
   Stmt load_tiles() const {
     const Var turn("turn", kInt64);
     const Var k("k", kInt64);
-    const Stmt loops = For{
-        turn, turn_count(), with_tile(turn, [&](const Tile& tile) {
-          return For{k, steps_, load_stage(tile, turn * steps_ + k, product_.depth_at(tile.batch, k, tiling_.depth))};
-        })};
+    const Stmt loops = For{turn, turn_count(), with_tile(turn, [&](const Tile& tile) {
+                             const Stmt stage =
+                                 load_stage(tile, turn * steps_ + k, product_.depth_at(tile.batch, k, tiling_.depth));
+                             return For{.var = k, .extent = steps_, .body = stage, .unroll_steps = 1};
+                           })};
     return gathers_ ? loops : If{eq(thread_, 2 * kThreads), loops};
   }
 
