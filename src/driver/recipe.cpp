@@ -14,9 +14,7 @@ void check_program(const Function& function) {
   check_bounds(function);
 }
 
-std::vector<Assumptions> Recipe::variants() const {
-  return assumptions_for(function, interface, needs_schedule && target.is_gpu());
-}
+std::vector<Assumptions> Recipe::variants() const { return assumptions_for(function, interface, needs_schedule); }
 
 Lowered Recipe::lowered(const Assumptions& assumptions, FunctionRef<Function(const Function&)> schedule,
                         const PassObserver& observer) const {

@@ -10,7 +10,9 @@ Rule contraction_by_threads;
 Rule few_rows;
 Rule map_on_cpu;
 Rule map_on_gpu;
+Rule product_on_cpu;
 Rule product_on_tensor_cores;
+Rule reduce_on_cpu;
 Rule reduce_on_gpu;
 
 }  // namespace treadle

@@ -18,6 +18,8 @@ struct ListedRule {
 };
 
 constexpr ListedRule kCpuRules[] = {
+    {"product", product_on_cpu},
+    {"reduction", reduce_on_cpu},
     {"map", map_on_cpu},
 };
 
@@ -97,7 +99,7 @@ class StageScheduler {
     if (has_loop_of_a_kind(nest)) return stage;
     stage.map = as_map(nest, sizes_, as_written_);
     if (stage.map && !admit(stage.map->axes)) stage.map.reset();
-    if (!stage.map && context_.target.is_gpu()) stage.reduction = as_reduction(nest, sizes_, as_written_);
+    if (!stage.map) stage.reduction = as_reduction(nest, sizes_, as_written_);
     if (stage.reduction && !(admit(stage.reduction->axes) && admit(stage.reduction->summed))) stage.reduction.reset();
     return stage;
   }

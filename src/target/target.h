@@ -25,6 +25,8 @@ struct Target : GpuAbilities {
   std::string triple;    ///< empty: the host's
   std::string features;  ///< as for LLVM's -mattr
   int vector_registers = 16;
+  int64_t first_cache_bytes = 32 << 10;
+  int64_t second_cache_bytes = 512 << 10;
   int64_t last_cache_bytes = int64_t{32} << 20;
 
   /// The GPU that gives what the options leave open.

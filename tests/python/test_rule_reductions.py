@@ -1,4 +1,4 @@
-"""The automatic GPU schedule of reductions, alone and in chains."""
+"""The automatic schedule of reductions, alone and in chains."""
 
 import ml_dtypes
 import numpy as np
@@ -74,18 +74,18 @@ def softmax(x, axis=1):
         ((4, 0), (1,), "int32", {}),
     ],
 )
-def test_sums_over_any_axes(check, gpu, shape, axes, dtype, choices):
+def test_sums_over_any_axes(check, target, shape, axes, dtype, choices):
     X, x = te.placeholder(shape, dtype, "X"), whole(shape, dtype)
-    check(compiled([X, reduced(X, axes)], gpu, **choices), gpu, [x], np.asarray(x.sum(axes, dtype)))
+    check(compiled([X, reduced(X, axes)], target, **choices), target, [x], np.asarray(x.sum(axes, dtype)))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_one_compile_serves_every_size(check, gpu, axis):
+def test_one_compile_serves_every_size(check, target, axis):
     X = te.placeholder((te.var("m"), te.var("n")), "int32", "X")
-    executable = compiled([X, reduced(X, (axis,))], gpu, threads=64, steps=2)
+    executable = compiled([X, reduced(X, (axis,))], target, threads=64, steps=2)
     for shape in [(5, 12), (0, 8), (8, 0), (3, 600), (600, 4), (2, 1), (7, 131), (1, 9001)]:
         x = whole(shape)
-        check(executable, gpu, [x], x.sum(axis, "int32"))
+        check(executable, target, [x], x.sum(axis, "int32"))
 
 
 @pytest.mark.parametrize(
@@ -98,17 +98,17 @@ def test_one_compile_serves_every_size(check, gpu, axis):
         ((2, 1100), "float32", {"threads": 32, "held_words": 1, "parts": 1, "steps": 2}),
     ],
 )
-def test_softmax_in_registers_or_from_memory(check, gpu, shape, dtype, choices):
+def test_softmax_in_registers_or_from_memory(check, target, shape, dtype, choices):
     x = normal(shape, dtype)
-    executable = compiled(programs.softmax(te, dtype, *shape), gpu, **choices)
-    check(executable, gpu, [x], softmax(x), tolerance=1e-5 if dtype == "float32" else 1e-2)
+    executable = compiled(programs.softmax(te, dtype, *shape), target, **choices)
+    check(executable, target, [x], softmax(x), tolerance=1e-5 if dtype == "float32" else 1e-2)
 
 
-def test_softmax_of_any_length(check, gpu):
-    executable = compiled(programs.softmax(te, "float32", te.var("m"), te.var("n")), gpu, steps=1)
+def test_softmax_of_any_length(check, target):
+    executable = compiled(programs.softmax(te, "float32", te.var("m"), te.var("n")), target, steps=1)
     for shape in [(19, 8), (3, 100), (2, 700), (1, 4100)]:
         x = normal(shape)
-        check(executable, gpu, [x], softmax(x), tolerance=1e-5)
+        check(executable, target, [x], softmax(x), tolerance=1e-5)
 
 
 def test_a_long_row_stays_in_a_cluster_and_is_read_once():
@@ -142,42 +142,42 @@ def test_rows_of_odd_length_are_loaded_in_vectors():
 
 
 @pytest.mark.parametrize("choices", [{}, {"threads": 32, "held_words": 1, "parts": 3, "kernels": 2, "steps": 1}])
-def test_softmax_keeps_infinities_and_nan_in_their_rows(check, gpu, choices):
+def test_softmax_keeps_infinities_and_nan_in_their_rows(check, target, choices):
     x = normal((7, 203))
     x[0, 3:150], x[1], x[2, 202], x[3, 0], x[4], x[5] = -np.inf, -np.inf, np.nan, np.inf, x[4] * 40, x[5] - 1000
     with np.errstate(invalid="ignore"):
         expected = softmax(x)
-    check(compiled(programs.softmax(te, "float32", 7, 203), gpu, **choices), gpu, [x], expected, tolerance=1e-4)
+    check(compiled(programs.softmax(te, "float32", 7, 203), target, **choices), target, [x], expected, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_the_largest_size_of_narrow_floats(check, gpu, dtype):
+def test_the_largest_size_of_narrow_floats(check, target, dtype):
     X, x = te.placeholder((5, 150), dtype, "X"), normal((5, 150), dtype)
     x[1, 77], x[2, 149] = np.nan, -np.inf
     expected = np.abs(x.astype("float32")).max(1).astype(x.dtype)
-    check(compiled([X, reduced(X, (1,), te.max, te.abs)], gpu), gpu, [x], expected)
+    check(compiled([X, reduced(X, (1,), te.max, te.abs)], target), target, [x], expected)
 
 
-def test_softmax_down_columns(check, gpu):
+def test_softmax_down_columns(check, target):
     X, x = te.placeholder((70, 20), "float32", "X"), normal((70, 20))
     peak = reduced(X, (0,), te.max)
     power = te.compute(X.shape, lambda i, j: te.exp(X[i, j] - peak[j]), "power")
     total = reduced(power, (0,))
     out = te.compute(X.shape, lambda i, j: power[i, j] / total[j], "out")
-    check(compiled([X, out], gpu), gpu, [x], softmax(x, 0), tolerance=1e-5)
+    check(compiled([X, out], target), target, [x], softmax(x, 0), tolerance=1e-5)
 
 
-def test_softmax_in_place(call, gpu):
+def test_softmax_in_place(call, target):
     x = normal((5, 200))
     expected = softmax(x)
-    call(compiled(programs.softmax(te, "float32", 5, 200), gpu), gpu, x, x)
+    call(compiled(programs.softmax(te, "float32", 5, 200), target), target, x, x)
     np.testing.assert_allclose(x, expected, 1e-5)
 
 
-def test_layer_norm(check, gpu):
+def test_layer_norm(check, target):
     inputs = [normal((9, 250)), normal(250), normal(250)]
-    executable = compiled(programs.layer_norm(te, "float32", 9, 250), gpu)
-    check(executable, gpu, inputs, references.layer_norm(np, *inputs), tolerance=1e-4)
+    executable = compiled(programs.layer_norm(te, "float32", 9, 250), target)
+    check(executable, target, inputs, references.layer_norm(np, *inputs), tolerance=1e-4)
 
 
 def test_a_norm_with_several_outputs_is_one_kernel(check):
@@ -193,7 +193,7 @@ def test_a_norm_with_several_outputs_is_one_kernel(check):
     assert kernels(executable) == 1
 
 
-def test_cross_entropy_under_a_causal_mask(check, gpu):
+def test_cross_entropy_under_a_causal_mask(check, target):
     X, labels = te.placeholder((40, 40), "float32", "X"), te.placeholder((40,), "int32", "labels")
     scores = te.compute(X.shape, lambda i, j: te.if_then_else(j <= i, X[i, j], -np.inf), "scores")
     peak = reduced(scores, (1,), te.max)
@@ -201,11 +201,11 @@ def test_cross_entropy_under_a_causal_mask(check, gpu):
     loss = te.compute((40,), lambda i: te.log(total[i]) + peak[i] - X[i, labels[i]], "loss")
     x, y = normal((40, 40)), rng.integers(0, np.arange(1, 41), dtype="int32")
     expected = -np.log(softmax(np.where(np.tri(40), x, -np.inf))[np.arange(40), y])
-    check(compiled([X, labels, loss], gpu), gpu, [x, y], expected, tolerance=1e-4)
+    check(compiled([X, labels, loss], target), target, [x, y], expected, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("choices", [{}, {"threads": 32, "parts": 3, "kernels": 2}])
-def test_a_reducer_of_tuples_needs_no_identity(check, gpu, choices):
+def test_a_reducer_of_tuples_needs_no_identity(check, target, choices):
     def first_largest(a, b):
         keeps = te.any(a[1] > b[1], te.all(a[1] == b[1], a[0] < b[0]))
         return te.if_then_else(keeps, a[0], b[0]), te.if_then_else(keeps, a[1], b[1])
@@ -215,7 +215,7 @@ def test_a_reducer_of_tuples_needs_no_identity(check, gpu, choices):
     at, most = te.compute((3,), lambda i: reducer((k, X[i, k]), axis=k), "best")
     x = whole((3, 777)) - np.array([[0], [120], [200]], "int32")
     first = np.where(x.max(1) > -50, x.argmax(1), -1).astype("int32")
-    check(compiled([X, at, most], gpu, **choices), gpu, [x], first, x.max(1, initial=-50))
+    check(compiled([X, at, most], target, **choices), target, [x], first, x.max(1, initial=-50))
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_reducer_of_tuples_needs_no_identity(check, gpu, choices):
         ("last", (9, 2, 20), (0, 2), {}),
     ],
 )
-def test_ties_go_as_they_would_in_the_loop(check, gpu, wins, shape, axes, choices):
+def test_ties_go_as_they_would_in_the_loop(check, target, wins, shape, axes, choices):
     def larger(a, b):
         return te.max(a[0], b[0]), te.if_then_else(a[0] >= b[0] if wins == "first" else a[0] > b[0], a[1], b[1])
 
@@ -241,11 +241,11 @@ def test_ties_go_as_they_would_in_the_loop(check, gpu, wins, shape, axes, choice
     rows = np.moveaxis(x, axes, range(-len(axes), 0))
     rows = rows.reshape(len(rows), -1)
     places = rows.argmax(1) if wins == "first" else rows.shape[1] - 1 - rows[:, ::-1].argmax(1)
-    executable = compiled([X, *reduced(X, axes, reducer, with_place)], gpu, **choices)
-    check(executable, gpu, [x], rows.max(1), places.astype("int32"))
+    executable = compiled([X, *reduced(X, axes, reducer, with_place)], target, **choices)
+    check(executable, target, [x], rows.max(1), places.astype("int32"))
 
 
-def test_a_start_counts_once_and_a_condition_drops_terms(call, gpu):
+def test_a_start_counts_once_and_a_condition_drops_terms(call, target):
     @T.prim_func
     def add_rows(X: T.Buffer((5, 300), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5, 300), "int32")):
         for i, k in T.grid(5, 300):
@@ -260,12 +260,12 @@ def test_a_start_counts_once_and_a_condition_drops_terms(call, gpu):
 
     x, y, z = whole((5, 300)), whole(5), whole((5, 300))
     expected = y + x[:, 10:].sum(1)
-    call(compiled(add_rows, gpu), gpu, x, y, z)
+    call(compiled(add_rows, target), target, x, y, z)
     np.testing.assert_array_equal(y, expected)
     np.testing.assert_array_equal(z, x - expected[:, None])
 
 
-def test_an_empty_loop_after_a_reduction_stores_nothing(call, gpu):
+def test_an_empty_loop_after_a_reduction_stores_nothing(call, target):
     @T.prim_func
     def nothing(X: T.Buffer((5, 0), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5,), "int32")):
         for i, k in T.grid(5, 0):
@@ -278,12 +278,12 @@ def test_an_empty_loop_after_a_reduction_stores_nothing(call, gpu):
             Z[i] = Y[i]
 
     y, z = np.zeros((2, 5), "int32")
-    call(compiled(nothing, gpu), gpu, whole((5, 0)), y, z)
+    call(compiled(nothing, target), target, whole((5, 0)), y, z)
     assert (y.tolist(), z.tolist()) == ([3] * 5, [0] * 5)
 
 
 @pytest.mark.parametrize("reads", ["another row", "a transpose", "a broadcast"])
-def test_a_consumer_that_does_not_line_up_runs_afterwards(check, gpu, reads):
+def test_a_consumer_that_does_not_line_up_runs_afterwards(check, target, reads):
     X, x = te.placeholder((33, 33), "int32", "X"), whole((33, 33))
     total, sums = reduced(X, (1,)), x.sum(1, "int32")
     shape, element, expected = {
@@ -291,11 +291,11 @@ def test_a_consumer_that_does_not_line_up_runs_afterwards(check, gpu, reads):
         "a transpose": ((33, 33), lambda i, j: total[i] * total[j] + X[i, j], np.outer(sums, sums) + x),
         "a broadcast": ((33, 4), lambda i, j: total[i] + j, sums[:, None] + np.arange(4, dtype="int32")),
     }[reads]
-    check(compiled([X, te.compute(shape, element, "out")], gpu), gpu, [x], expected)
+    check(compiled([X, te.compute(shape, element, "out")], target), target, [x], expected)
 
 
 @pytest.mark.parametrize(("rows", "bits", "along"), [(1, 32, "k"), (3, 32, "n"), (3, 4, "k"), (2, 3, "k"), (1, 4, "n")])
-def test_few_rows_times_packed_weights(check, gpu, rows, bits, along):
+def test_few_rows_times_packed_weights(check, target, rows, bits, along):
     n, k, per_word = 28, 680, 32 // bits
     codes, x, scales = rng.integers(0, 8, (n, k)), whole((rows, k)), whole((n, k // 40))
     words = (codes.reshape(n, -1, per_word) << bits * np.arange(per_word)).sum(2).astype("uint32")
@@ -309,7 +309,7 @@ def test_few_rows_times_packed_weights(check, gpu, rows, bits, along):
 
     out = te.compute((rows, n), lambda i, j: te.sum(X[i, r] * weight(j), axis=r), "out")
     expected = (x @ (codes * scales.repeat(40, 1)).T).astype("int32")
-    check(compiled([X, W, S, out], gpu, repeated_rows=3, steps=1), gpu, [x, words, scales], expected)
+    check(compiled([X, W, S, out], target, repeated_rows=3, steps=1), target, [x, words, scales], expected)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -1,7 +1,8 @@
-"""The rule that tiles a contraction in shared memory and registers, without tensor cores."""
+"""The rules that tile a contraction without tensor cores: in a GPU's shared memory, or in a CPU's caches."""
 
 import numpy as np
 import pytest
+from targets import GPU_CASES
 
 import treadle as td
 from treadle import _core, te
@@ -27,17 +28,17 @@ def product(m, n, k, layout="nn", dtype="float32", total=None):
 
 
 @pytest.fixture
-def tiled(call, gpu):
+def tiled(call, target):
     """`tiled(tensors, **choices)` is a function of the inputs and the expected result, which it checks."""
 
-    def build(tensors, target=gpu, **choices):
+    def build(tensors, options="", **choices):
         module = td.IRModule.from_expr(te.create_prim_func(tensors))
-        executable = _core.compile(module, target, verify=True, choices=choices)
-        assert "left_tiles" in executable.source
+        executable = _core.compile(module, f"{target} {options}", verify=True, choices=choices)
+        assert target == "llvm" or "left_tiles" in executable.source
 
         def check(*inputs, expected):
             out = np.full(expected.shape, 77, str(tensors[-1].dtype))
-            call(executable, gpu, *inputs, out)
+            call(executable, target, *inputs, out)
             np.testing.assert_array_equal(out, expected)
 
         return check
@@ -150,6 +151,7 @@ def test_rows_may_be_looked_up(tiled):
     tiled([ids, A, B, C])(rows, a, b, expected=a[rows] @ b)
 
 
-def test_tiles_shrink_to_fit_the_target(tiled, gpu):
-    small = f"{gpu} -max_num_threads=64 -max_shared_memory_per_block=4096"
+@pytest.mark.parametrize("target", GPU_CASES)
+def test_tiles_shrink_to_fit_the_target(tiled):
+    small = "-max_num_threads=64 -max_shared_memory_per_block=4096"
     check_product(tiled(product(70, 66, 20), small), 70, 66, 20)

@@ -12,6 +12,7 @@
 #include <fstream>
 
 #include "codegen/llvm/jit.h"
+#include "runtime/thread_pool.h"
 
 namespace treadle {
 namespace {
@@ -42,14 +43,19 @@ Subtarget make_subtarget(const std::string& arch, const std::string& features) {
   return Subtarget(back_end->createMCSubtargetInfo(name, arch, features));
 }
 
-int64_t read_last_cache_bytes() {
-  // On processors made of several dies, sysconf adds up caches that no one core can reach.
-  int64_t largest = 0;
+/// The size of each level that holds data. On processors made of several dies, sysconf adds up caches that no one core
+/// can reach.
+std::map<int, int64_t> read_cache_bytes() {
+  std::map<int, int64_t> sizes;
   for (int index = 0;; ++index) {
-    std::ifstream file(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index));
+    const auto file = [&](std::string_view name) {
+      return std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/{}", index, name));
+    };
+    int level = 0;
     int64_t kibibytes = 0;
-    if (!(file >> kibibytes)) return largest > 0 ? largest : Target().last_cache_bytes;
-    largest = std::max(largest, kibibytes << 10);
+    std::string type;
+    if (!(file("level") >> level && file("size") >> kibibytes && file("type") >> type)) return sizes;
+    if (type != "Instruction" && kibibytes > 0) sizes[level] = kibibytes << 10;
   }
 }
 
@@ -57,7 +63,7 @@ struct Host {
   llvm::Triple triple{llvm::sys::getProcessTriple()};
   std::string arch = llvm::sys::getHostCPUName().str();
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
-  int64_t last_cache_bytes = read_last_cache_bytes();
+  std::map<int, int64_t> cache_bytes = read_cache_bytes();
   Subtarget model = make_subtarget(arch, "");
 
   /// The compute features on which this host and `subtarget` disagree: those that only the host has, or only lacks.
@@ -141,7 +147,12 @@ Target resolve_cpu(Target target) {
     target.vector_bytes = has_avx512 ? 64 : subtarget->checkFeatures("+avx2") ? 32 : 16;
     target.vector_registers = has_avx512 ? 32 : 16;
   }
-  target.last_cache_bytes = host().last_cache_bytes;
+  for (const auto& [level, bytes] : host().cache_bytes) {
+    if (level == 1) target.first_cache_bytes = bytes;
+    if (level == 2) target.second_cache_bytes = bytes;
+    target.last_cache_bytes = bytes;
+  }
+  target.processors = runtime::configured_threads();
   return target;
 }
 

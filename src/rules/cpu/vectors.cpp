@@ -1,4 +1,4 @@
-#include "rules/cpu_vectors.h"
+#include "rules/cpu/vectors.h"
 
 #include <bit>
 #include <numeric>
@@ -110,6 +110,23 @@ Stmt in_lanes(const Var& axis, int lanes, const Stmt& body) {
 Stmt in_steps(const Var& axis, int lanes, const Expr& first, const Expr& count, const Stmt& body) {
   const Var step(axis.name() + "_step", kInt64);
   return For{step, count, fresh_copy(body, {{axis, first + step * lanes}})};
+}
+
+Stmt cover(const Var& axis, const Range& range, int lanes, const Stmt& body, Analyzer& analyzer) {
+  if (lanes == 1) return loop_over(axis, range, body);
+  bool has_loops = false;  // then guards may differ from one iteration to the next
+  walk(body, [&](const For&) { has_loops = true; });
+  const auto vector = [&](int width) {
+    const Stmt masked = in_lanes(axis, width, body);
+    return has_loops ? branch_on_uniform_guards(masked) : without_masks(masked, masked, analyzer);
+  };
+  const Expr left = analyzer.simplify(floor_mod(range.extent, lanes));
+  const Expr last = range.min + range.extent - left;
+  const std::optional<int64_t> known = as_int(left);
+  return sequence({in_steps(axis, lanes, range.min, floor_div(range.extent, lanes), vector(lanes)),
+                   !known       ? loop_over(axis, {last, left}, body)
+                   : *known > 0 ? fresh_copy(vector(static_cast<int>(*known)), {{axis, last}})
+                                : Stmt()});
 }
 
 bool has_guarded_loads(const Stmt& stmt, const Var& axis) {

@@ -1,13 +1,13 @@
 // The innermost loops of a map on a CPU: whole vectors, then what is left over.
 
-#include "rules/cpu_rows.h"
+#include "rules/cpu/rows.h"
 
 #include <numeric>
 
 #include "ir/operators.h"
 #include "ir/queries.h"
 #include "ir/substitute.h"
-#include "rules/cpu_vectors.h"
+#include "rules/cpu/vectors.h"
 
 namespace treadle {
 namespace {

@@ -1,14 +1,14 @@
 // Transposing on a CPU. Memory is quick only in long runs, so a large tile is read along its input's contiguous axis,
 // turned in registers a few rows at a time, and kept in the cache until its rows are written out.
 
-#include "rules/cpu_stages.h"
+#include "rules/cpu/stages.h"
 
 #include <bit>
 
 #include "ir/operators.h"
 #include "ir/queries.h"
 #include "ir/substitute.h"
-#include "rules/cpu_vectors.h"
+#include "rules/cpu/vectors.h"
 
 namespace treadle {
 namespace {

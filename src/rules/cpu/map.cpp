@@ -2,17 +2,17 @@
 //
 //   for tile in T.parallel(tiles):
 //     for each point of the tile's outer axes:
-//       stage the parts of the values whose loads run across the rows    (cpu_stages.h)
-//       for each row: write it in vectors                                (cpu_rows.h)
+//       stage the parts of the values whose loads run across the rows    (stages.h)
+//       for each row: write it in vectors                                (rows.h)
 
 #include <numeric>
 
 #include "ir/operators.h"
 #include "ir/queries.h"
 #include "ir/substitute.h"
-#include "rules/cpu_rows.h"
-#include "rules/cpu_stages.h"
-#include "rules/cpu_vectors.h"
+#include "rules/cpu/rows.h"
+#include "rules/cpu/stages.h"
+#include "rules/cpu/vectors.h"
 
 namespace treadle {
 namespace {

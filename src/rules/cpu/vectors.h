@@ -22,6 +22,9 @@ Stmt in_lanes(const Var& axis, int lanes, const Stmt& body);
 /// `body`, which covers `lanes` points from `axis` on, `count` times over from `first` on.
 Stmt in_steps(const Var& axis, int lanes, const Expr& first, const Expr& count, const Stmt& body);
 
+/// `body` at each value of `axis` in `range`: whole vectors, and then what is left.
+Stmt cover(const Var& axis, const Range& range, int lanes, const Stmt& body, Analyzer& analyzer);
+
 /// Whether a lazy select in `stmt` guards a load by a condition on `axis`.
 bool has_guarded_loads(const Stmt& stmt, const Var& axis);
 

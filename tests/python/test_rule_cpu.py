@@ -1,0 +1,84 @@
+"""What only the CPU's rules for products and reductions do. The tests of the other rules' pages run on them too."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from test_rule_reductions import normal, reduced, softmax
+from test_rule_thread_contractions import check_product, product, whole_numbers
+
+import treadle as td
+from treadle import _core, te
+from treadle._bench import programs
+
+
+def compiled(tensors, rule, **choices):
+    executable = _core.compile(
+        td.IRModule.from_expr(te.create_prim_func(tensors)), "llvm", verify=True, choices=choices
+    )
+    assert [group.rule for group in executable.explain().groups] == [rule]
+
+    def check(*inputs, expected, tolerance=0):
+        out = np.full(expected.shape, 77, str(tensors[-1].dtype))
+        executable(*inputs, out)
+        np.testing.assert_allclose(out, expected, tolerance)
+
+    return check
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_a_product_of_several_ragged_blocks_each_way(layout, symbolic):
+    sizes = (103, 85, 77)
+    tensors = product(*(map(te.var, "mnk") if symbolic else sizes), layout)
+    check_product(compiled(tensors, "product", block_rows=24, block_columns=32, depth=32), *sizes, layout)
+
+
+@pytest.mark.parametrize(("dtype", "total"), [("int8", "int8"), ("uint8", "int32"), ("float16", "float32")])
+def test_narrow_operands_are_widened_as_they_are_packed(dtype, total):
+    a, b = (whole_numbers(*shape, dtype="int8").astype(dtype) for shape in ((13, 41), (19, 41)))
+    compiled(product(13, 19, 41, "nt", dtype, total), "product")(a, b, expected=a.astype(total) @ b.astype(total).T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((3, 1531), (1,)), ((5003,), (0,)), ((700, 15), (0,)), ((9, 5, 67), (0, 2))]
+)
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_few_long_rows_are_summed_in_parts(shape, axes, symbolic):
+    X = te.placeholder([te.var(f"n{i}") if symbolic and i in axes else n for i, n in enumerate(shape)], "float32", "X")
+    x = whole_numbers(*shape)
+    compiled([X, reduced(X, axes)], "reduction", part_cycles=50)(x, expected=x.sum(axes))
+
+
+def test_each_pass_of_a_chain_may_be_in_parts():
+    x = normal((2, 3001))
+    check = compiled(programs.softmax(te, "float32", 2, 3001), "reduction", part_cycles=500)
+    check(x, expected=softmax(x), tolerance=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(2**24 + 5,), (40, 2**19 + 3)])
+def test_a_long_sum_is_as_accurate_as_numpys(shape):
+    x = np.random.default_rng(1).random(shape, "float32")
+    X, total = te.placeholder(shape, "float32", "X"), np.empty(shape[:-1], "float32")
+    td.compile(te.create_prim_func([X, reduced(X, [len(shape) - 1])]))(x, total)
+    exact = x.sum(-1, "float64")
+    assert abs(total - exact).max() <= max(2 * abs(x.sum(-1) - exact).max(), exact.max() * 2**-23)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    script = """
+import hashlib, numpy as np, treadle as td
+from treadle._bench import programs
+for program, sizes in [(programs.matmul, (150, 300, 700)), (programs.softmax, (2, 400001))]:
+    tensors = program(td.te, "float32", *sizes)
+    arrays = [np.random.default_rng(0).standard_normal([*map(int, each.shape)], "float32") for each in tensors]
+    td.compile(td.te.create_prim_func(tensors))(*arrays)
+    print(hashlib.sha256(arrays[-1]).hexdigest())
+"""
+    one, five = (
+        subprocess.check_output([sys.executable, "-c", script], env={**os.environ, "OMP_NUM_THREADS": count})
+        for count in "15"
+    )
+    assert one == five and len(one.split()) == 2
