@@ -50,7 +50,7 @@ def test_a_step_past_a_symbolic_extent_is_refused():
 def test_an_access_that_is_not_made_may_be_out_of_bounds(body, target, run):
     a, b = values(1000), np.zeros(1000, "int32")
     run(function(VECTORS + ", k: T.int32", body), target, a, b, b.copy(), 0)
-    np.testing.assert_array_equal(b, np.append(a[1:], 0))
+    np.testing.assert_array_equal(b, [*a[1:], 0])
 
 
 @pytest.mark.parametrize("hop", ["1", "hop"])

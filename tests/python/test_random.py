@@ -16,6 +16,7 @@ from random_programs import (
     Session,
     Tally,
     random_chain,
+    random_product,
     random_program,
     schedule_randomly,
 )
@@ -31,7 +32,6 @@ SCHEDULES = int(os.environ.get("TREADLE_FUZZ_SCHEDULES", "400"))
 
 PRIMITIVES = [name for name in STEPS if not name.startswith("get_") and name not in ("work_on", "enter_postproc")]
 TARGETS_OF_A_PROGRAM = TARGETS + ["cuda", "cuda"] * ("cuda" in TARGETS)  # the simulator is quicker, and finds races
-GPUS = [target for target in TARGETS if target != "llvm"]
 MOST_FAILURES = 20
 
 
@@ -71,8 +71,16 @@ def test_random_programs_agree_with_numpy(call):
     assert all(tally.outcomes[f"right on {target}"] for target in TARGETS)
 
 
-# Small values of the rule's parameters send short rows down the paths of long ones.
-REDUCTION_CHOICES = {
+# Small values of the rules' parameters send short rows down the paths of long ones.
+CPU_CHOICES = {
+    "block_rows": [1, 20],
+    "block_columns": [1, 20],
+    "depth": [4, 32],
+    "tile_rows": [1, 3, 6],
+    "part_cycles": [1, 20],
+    "strip_bytes": [64],
+}
+GPU_CHOICES = {
     "threads": [32, 64],
     "steps": [1, 2, 3],
     "held_words": [1, 8],
@@ -81,16 +89,17 @@ REDUCTION_CHOICES = {
 }
 
 
-@pytest.mark.skipif(not GPUS, reason="the rule is for GPUs")
-def test_random_chains_of_reductions_agree_with_numpy(call):
+@pytest.mark.parametrize("draw", [random_chain, random_product])
+def test_random_work_for_the_rules_agrees_with_numpy(call, draw):
     outcomes = Tally().outcomes
     # The simulator needs no cubin, which would take most of the time.
     compiler = (lambda source, target: (b"", True)) if td.cuda().is_simulated else None
     for number in range(SEED * 10**6, SEED * 10**6 + EXAMPLES // 5):
-        random, target = Random(f"chain {number}"), GPUS[number % len(GPUS)]
-        choices = {name: random.choice(values) for name, values in REDUCTION_CHOICES.items() if random.random() < 0.4}
+        random, target = Random(f"chain {number}"), TARGETS[number % len(TARGETS)]
+        parameters = CPU_CHOICES if target == "llvm" else GPU_CHOICES
+        choices = {name: random.choice(values) for name, values in parameters.items() if random.random() < 0.4}
         try:
-            case = Case(random_chain(random), call)
+            case = Case(draw(random), call)
             module = td.IRModule.from_expr(case.function)
             executable = _core.compile(module, target, verify=True, choices=choices, compiler=compiler)
             outcomes[case.check_call(executable, target)] += 1
@@ -99,12 +108,12 @@ def test_random_chains_of_reductions_agree_with_numpy(call):
             outcomes["inexact"] += 1
         except Exception as error:
             if not lack_named_by(error, target):
-                print(f"{case.text}\n# chain {number} on {target}, with {choices}")
+                print(f"{case.text}\n# {draw.__name__} {number} on {target}, with {choices}")
                 raise
 
     print(f"seed {SEED}: {outcomes}")
     assert outcomes["inexact"] <= EXAMPLES / 20
-    assert outcomes["right in place"]
+    assert outcomes["right in place"] or draw is random_product
 
 
 def small_cases(call):

@@ -6,7 +6,7 @@ A new schedule primitive needs a method in `schedules`.
 
 from .case import Case
 from .evaluate import InexactError
-from .generate import SMALL_EXTENTS, random_chain, random_program
+from .generate import SMALL_EXTENTS, random_chain, random_product, random_program
 from .intrinsics import intrinsic
 from .pipelines import RandomPipeline
 from .schedules import schedule_randomly
@@ -21,6 +21,7 @@ __all__ = [
     "Tally",
     "intrinsic",
     "random_chain",
+    "random_product",
     "random_program",
     "schedule_randomly",
 ]

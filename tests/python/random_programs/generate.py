@@ -8,6 +8,7 @@ DTYPES = ["int32", "float32", "int8", "uint8", "int16", "uint32", "int64", "floa
 # Zero is rare, since it leaves little to compare.
 EXTENTS = [2, 1, 3, 4, 5, 7, 8, 12, 16, 17, 33] * 2 + [0]
 SMALL_EXTENTS = [2, 1, 3, 4, 4, 5, 6, 8] * 4 + [12, 33, 0]
+PRODUCT_EXTENTS = [5, 6, 8, 13, 16, 19, 24, 33, 40, 67] * 3 + [0, 1, 2, 3]
 LONG_EXTENTS = [40, 64, 100, 129, 257, 512, 777, 1100]
 SIZES = ["n", "m"]
 
@@ -19,6 +20,11 @@ def random_program(random, extents=EXTENTS):
 def random_chain(random):
     """Reductions along the same axes and the maps between them, as softmax and the norms are."""
     return _Generator(random, SMALL_EXTENTS).chain()
+
+
+def random_product(random):
+    """A contraction of any rank and layout, with work before and after it."""
+    return _Generator(random, PRODUCT_EXTENTS).product()
 
 
 def arrays_for(program):
@@ -104,6 +110,35 @@ class _Generator:
             known.append(Load(output, spatial))
         temporaries = [stage.output for stage in self.stages[:-1] if self.pick([True, True, False])]
         return Program(sizes, self.inputs, self.stages, temporaries)
+
+    def product(self):
+        frame = {axis: self.pick(self.extents) for axis in "ijr"}
+        # A batch, and second axes for the rows, the columns and the depth.
+        frame |= {axis: self.pick([2, 3]) for axis in shuffled(self.random, "bpqs")[: self.pick([0, 0, 1, 2])]}
+        self.axes = dict(shuffled(self.random, frame.items()))
+        symbolic = dict(zip(self.axes, SIZES[: self.pick([0, 0, 0, 1, 2])], strict=False))
+        sizes = {size: frame[axis] for axis, size in symbolic.items()}
+        frame = self.axes | symbolic
+        dtype = self.pick(DTYPES)
+
+        def operand(names):
+            self.axes = dict(shuffled(self.random, [each for each in frame.items() if each[0] in names]))
+            value = Load(self.add_input(self.axes.values(), dtype), tuple(self.axes))
+            is_plain = self.pick([True, True, False])
+            return value if is_plain else Binary(self.pick(["+", "-"]), value, self.value(dtype, self.pick([0, 1])))
+
+        term = Binary("*", operand("bpisr"), operand("bqjsr"))
+        spatial = {axis: extent for axis, extent in frame.items() if axis not in "rs"}
+        total = Buffer("X", tuple(spatial.values()), dtype)
+        self.axes = frame
+        self.stages.append(self.stage_of(total, tuple(spatial), term, "+"))
+        if self.pick([False, True]):
+            self.axes = dict(shuffled(self.random, spatial.items()))
+            value = Binary(self.pick(["+", "max"]), Load(total, tuple(spatial)), self.value(dtype, self.pick([0, 1])))
+            self.stages.append(
+                self.stage_of(Buffer("Y", tuple(self.axes.values()), dtype), tuple(self.axes), value, None)
+            )
+        return Program(sizes, self.inputs, self.stages, [total] * (len(self.stages) > 1 and self.pick([True, False])))
 
     def matrix_product(self, name, extents):
         """What pad_einsum and tensorize are for, and `stage` would seldom draw."""
