@@ -39,7 +39,6 @@ bool is_of_kind(NamedRule rule, std::span<const Stage> stages) {
 }  // namespace
 
 std::optional<Function> apply_named_rule(NamedRule rule, const Function& function, const Target& target) {
-  if (!target.is_gpu()) return std::nullopt;
   check_program(function);
   // `compile` works out from the kernels which calls may be in place, and refuses the others.
   Interface interface;

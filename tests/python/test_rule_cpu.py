@@ -10,7 +10,7 @@ from test_rule_reductions import normal, reduced, softmax
 from test_rule_thread_contractions import check_product, product, whole_numbers
 
 import treadle as td
-from treadle import _core, te
+from treadle import _core, dlight, te
 from treadle._bench import programs
 
 
@@ -82,3 +82,12 @@ for program, sizes in [(programs.matmul, (150, 300, 700)), (programs.softmax, (2
         for count in "15"
     )
     assert one == five and len(one.split()) == 2
+
+
+def test_dlights_gemv_takes_a_matrix_and_a_vector_on_a_cpu_only():
+    gemv, matmul = (te.create_prim_func(each) for each in (programs.gemv(te, "float32", 37, 45), product(9, 9, 9)))
+    rule, cpu = dlight.cpu.GEMV(), td.Target("llvm")
+    assert rule.apply(matmul, cpu) is rule.apply(gemv, td.Target("cuda")) is dlight.gpu.GEMV().apply(gemv, cpu) is None
+    w, x, out = whole_numbers(37, 45), whole_numbers(45), np.empty(37, "float32")
+    td.compile(rule.apply(gemv, cpu).mod, cpu)(w, x, out)
+    np.testing.assert_array_equal(out, w @ x)

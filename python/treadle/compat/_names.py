@@ -110,8 +110,10 @@ MODULES: Mapping[str, Mapping[str, object] | Callable[[], Mapping[str, object]] 
         for name in ("", ".cuda")
     },
     "tvm.dlight": _DLIGHT,
+    "tvm.dlight.cpu": _from(dlight.cpu),
     "tvm.dlight.gpu": _from(dlight.gpu),
     "tvm.s_tir.dlight": _DLIGHT,
+    "tvm.s_tir.dlight.cpu": _from(dlight.cpu),
     "tvm.s_tir.dlight.gpu": _from(dlight.gpu),
     "tvm.script": _from(script),
     "tvm.script.ir": _from(script.ir),

@@ -6,7 +6,7 @@
 `treadle.compile` schedules a plain function by itself. Use these to see or edit a schedule first.
 """
 
-from treadle.dlight import gpu
+from treadle.dlight import cpu, gpu
 from treadle.dlight._apply import ApplyDefaultSchedule, ScheduleRule
 
-__all__ = ["ApplyDefaultSchedule", "ScheduleRule", "gpu"]
+__all__ = ["ApplyDefaultSchedule", "ScheduleRule", "cpu", "gpu"]

@@ -33,8 +33,11 @@ class _Automatic(ScheduleRule):
     """Gives the automatic schedule to a function that has a stage of one kind."""
 
     _kind: ClassVar[NamedRule]
+    _is_for_cpus: ClassVar[bool] = False
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool = False) -> Schedule | None:
+        if (Target(target).kind.name == "llvm") != self._is_for_cpus:
+            return None
         return _schedule_of(_core.apply_named_rule(self._kind, func, str(target)))
 
 

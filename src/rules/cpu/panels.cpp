@@ -18,12 +18,25 @@ int64_t spread_pitch(int64_t elements, DataType type) {
 
 }  // namespace
 
+Stmt cover_side(const Dimension& side, const Range& points, int lanes, Analyzer& analyzer,
+                FunctionRef<Stmt(const Expr& position)> make) {
+  const auto& [inner, length] = side.axes.back();
+  if (side.axes.size() == 1) return cover(inner, points, lanes, make(inner), analyzer);
+  const Var run("run", kInt64);
+  const Expr end = points.min + points.extent;
+  const Expr first = maximum(points.min - run * length, 0);
+  const Stmt body = substitute(make(run * length + inner), point_at({side.axes.begin(), side.axes.end() - 1}, run));
+  return loop_over(run, {floor_div(points.min, length), tiles_of(end, length) - floor_div(points.min, length)},
+                   cover(inner, {first, minimum(end - run * length, length) - first}, lanes, body, analyzer));
+}
+
 Expr DepthBlock::length() const { return outer_range.extent * inner_range.extent; }
 
 Panels::Panels(Factor factor, DepthBlock depth, int64_t width, int64_t count, bool is_broadcast, const Target& target)
     : factor_(std::move(factor)),
       depth_(std::move(depth)),
       width_(width),
+      count_(count),
       target_(target),
       has_rows_(is_broadcast && factor_.runs_along_depth),
       row_pitch_(spread_pitch(depth_.capacity, factor_.value.type())),
@@ -35,8 +48,8 @@ Expr Panels::place(const Expr& panel, const Expr& point, const Expr& term) const
 }
 
 Stmt Panels::fill(const Range& points, Analyzer& analyzer) const {
-  if (!factor_.runs_along_depth) return copy_along_side(points, analyzer);
-  return has_rows_ ? copy_along_depth(points, analyzer) : transpose(points, analyzer);
+  if (factor_.runs_along_depth) return has_rows_ ? copy_along_depth(points, analyzer) : transpose(points, analyzer);
+  return factor_.side.axes.size() == 1 ? copy_along_side(points, analyzer) : copy_runs(points, analyzer);
 }
 
 Expr Panels::value_at(const Expr& point) const { return substitute(factor_.value, factor_.side.at(point)); }
@@ -114,6 +127,27 @@ Stmt Panels::copy_along_side(const Range& points, Analyzer& analyzer) const {
       {loop_over(panel, {int64(0), whole}, cover(point.var, {first, int64(width_)}, lanes, store(value), analyzer)),
        guarded(gt(left, 0), substitute(last, {{panel, whole}}))});
   return for_each_run(loop_over(depth_.inner.var, depth_.inner_range, one_term));
+}
+
+// One term's points are first put in a line, since the side's runs need not end with the panels.
+Stmt Panels::copy_runs(const Range& points, Analyzer& analyzer) const {
+  const DataType type = buffer_->type;
+  const Buffer line = local_array("line", type, int64(count_ * width_));
+  const Var panel("panel", kInt64);
+  const Var point("point", kInt64);
+  const Expr panels = tiles_of(points.extent, width_);
+  const auto each_point = [&](const Stmt& body) {
+    const int lanes = target_.vector_bytes / type.bytes();
+    return loop_over(panel, {int64(0), panels}, cover(point, {int64(0), int64(width_)}, lanes, body, analyzer));
+  };
+  const int lanes = lanes_along(factor_.side.axes.back(), {factor_.value}, type, 1, target_, analyzer);
+  const Stmt read = cover_side(factor_.side, points, lanes, analyzer, [&](const Expr& position) {
+    return Store{line, {position - points.min}, factor_.value};
+  });
+  const Load in_line{line, {panel * width_ + point}};
+  const Stmt one_term = sequence({read, each_point(Store{buffer_, {place(panel, point, term())}, in_line})});
+  return Allocate{line, sequence({each_point(Store{line, in_line.indices, constant(type, 0)}),
+                                  for_each_run(loop_over(depth_.inner.var, depth_.inner_range, one_term))})};
 }
 
 }  // namespace treadle

@@ -4,8 +4,13 @@
 #pragma once
 
 #include "rules/contraction.h"
+#include "support/function_ref.h"
 
 namespace treadle {
+
+/// What `make` gives, at each of these points of a side, in vectors along its last axis. It may use the side's axes.
+Stmt cover_side(const Dimension& side, const Range& points, int lanes, Analyzer& analyzer,
+                FunctionRef<Stmt(const Expr& position)> make);
 
 /// The terms that are packed at once: a range of the last axis of the depth, at each of a range of the others' points.
 struct DepthBlock {
@@ -43,10 +48,12 @@ class Panels {
   Stmt copy_along_depth(const Range& points, Analyzer& analyzer) const;
   Stmt transpose(const Range& points, Analyzer& analyzer) const;
   Stmt copy_along_side(const Range& points, Analyzer& analyzer) const;
+  Stmt copy_runs(const Range& points, Analyzer& analyzer) const;
 
   Factor factor_;
   DepthBlock depth_;
   int64_t width_;
+  int64_t count_;
   const Target& target_;
   bool has_rows_;  // a point's terms are neighbours
   int64_t row_pitch_;

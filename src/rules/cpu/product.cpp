@@ -129,7 +129,6 @@ class ProductBuilder {
                  const Target& target, Analyzer& analyzer)
       : sums_(sums),
         tiling_(tiling),
-        target_(target),
         analyzer_(analyzer),
         type_(left.value.type()),
         outer_{{sums.depth.axes.begin(), sums.depth.axes.end() - 1}, {}},
@@ -215,17 +214,15 @@ class ProductBuilder {
 
   Stmt epilogue(const Range& rows, const Range& columns, const Expr& top) {
     const Var row("row", kInt64);
-    const Axis column = axis("column", sums_.columns.size);
-    VarMap<Expr> point = sums_.rows.at(row);
-    point.merge(sums_.columns.at(column.var));
-    const Load total{totals_, {(top + row - rows.min) * tiling_.block_columns + column.var - columns.min}};
-    const Stmt stores = sums_.epilogue.at(point, {cast(sums_.epilogue.totals[0].type(), total)});
-    return loop_over(row, rows, cover(column.var, columns, target_.vector_bytes / type_.bytes(), stores, analyzer_));
+    const auto finish = [&](const Expr& column) {
+      const Load total{totals_, {(top + row - rows.min) * tiling_.block_columns + column - columns.min}};
+      return sums_.epilogue.at(sums_.rows.at(row), {cast(sums_.epilogue.totals[0].type(), total)});
+    };
+    return loop_over(row, rows, cover_side(sums_.columns, columns, tiling_.lanes, analyzer_, finish));
   }
 
   const Contraction& sums_;
   const CpuTiling& tiling_;
-  const Target& target_;
   Analyzer& analyzer_;
   DataType type_;
   Dimension outer_;  // of the depth

@@ -13,6 +13,10 @@ from treadle._bench.sweep.cases import Case
 Array = Any
 
 
+def has(case: Case) -> bool:
+    return case.kind.__name__ in globals() and case.dtype != "bfloat16" and case.options.get("then") != "gelu"
+
+
 def _silu(x: Array) -> Array:
     return x / (1 + np.exp(-x))
 
@@ -111,8 +115,6 @@ def product(case: Case, a: Array, b: Array) -> Array:
 
 
 def linear(case: Case, x: Array, w: Array, bias: Array) -> Array:
-    if case.options["then"] == "gelu":
-        raise NotImplementedError("NumPy has no erf")
     y = x @ w.T
     y += bias
     return _silu(y) if case.options["then"] == "silu" else np.maximum(y, 0, out=y)

@@ -47,14 +47,14 @@ def checker(program: Program, inputs: Sequence[Array]) -> Callable[[Array], None
     """It raises WrongResult unless a result is near the one that PyTorch gets in float32."""
     expected = program.reference(*(x.float() if x.dtype in (torch.float16, torch.bfloat16) else x for x in inputs))
     tolerance = _TOLERANCES.get(str(program.tensors[-1].dtype), 0)
-    return lambda result: check_result(result.float() if tolerance else result, expected, tolerance)
+    return lambda result: check_result(result.to(expected.dtype) if tolerance else result, expected, tolerance)
 
 
 def prepare(case: Case, device: str, peers: Collection[str], choices: Mapping[str, int]) -> None:
     torch.backends.cudnn.allow_tf32 = False
     row, program = Row(case.family, case.name), case.program()
     calls = {"torch": program.reference} if "torch" in peers else {}
-    if "numpy" in peers and case.dtype != "bfloat16" and hasattr(in_numpy, case.kind.__name__):
+    if "numpy" in peers and in_numpy.has(case):
         in_arrays = functools.partial(getattr(in_numpy, case.kind.__name__), case)
         calls["numpy"] = lambda *inputs: torch.from_numpy(in_arrays(*(each.numpy() for each in inputs)))
     with row.attempt("treadle"):
