@@ -22,8 +22,9 @@ endif
 BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libfmt-dev \
                   nlohmann-json3-dev libgtest-dev python3-dev python3-venv \
                   glslang-dev glslang-tools spirv-tools libvulkan-dev opencl-c-headers
-# OpenCL and Vulkan drivers for the CPU, their checkers, and the compiler of the Metal shim.
-TEST_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd oclgrind mesa-vulkan-drivers vulkan-validationlayers clang-19
+# OpenCL and Vulkan drivers for the CPU, their checkers, the compiler of the Metal shim, and an Arm emulator.
+TEST_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd oclgrind mesa-vulkan-drivers vulkan-validationlayers clang-19 \
+                 lld-19 qemu-user
 CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test fuzz sanitize lint format bench wheel clean

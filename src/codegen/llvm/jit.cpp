@@ -51,11 +51,12 @@ T checked(llvm::Expected<T> result) {
 class Machine {
  public:
   static Machine& of(const Target& target, LLVMCodeGenOptLevel effort = LLVMCodeGenLevelDefault) {
-    thread_local std::map<std::tuple<std::string, std::string, LLVMCodeGenOptLevel>, Machine> machines;
-    return machines.try_emplace({target.arch, target.features, effort}, target, effort).first->second;
+    thread_local std::map<std::tuple<std::string, std::string, std::string, LLVMCodeGenOptLevel>, Machine> machines;
+    return machines.try_emplace({target.triple, target.arch, target.features, effort}, target, effort).first->second;
   }
 
   Machine(const Target& target, LLVMCodeGenOptLevel effort) : triple_(target.triple) {
+    if (cpu::is_foreign(target)) return;
     LLVMTargetRef back_end = nullptr;
     ensure(LLVMGetTargetFromTriple(triple_.c_str(), &back_end, nullptr) == 0, "the target is resolved");
     machine_.reset(LLVMCreateTargetMachine(back_end, triple_.c_str(), target.arch.c_str(), target.features.c_str(),
@@ -64,6 +65,7 @@ class Machine {
 
   void prepare(llvm::Module& module) const {
     LLVMSetTarget(llvm::wrap(&module), triple_.c_str());
+    if (!machine_) return;
     const Owned<LLVMTargetDataRef, LLVMDisposeTargetData> layout(LLVMCreateTargetDataLayout(machine_.get()));
     LLVMSetModuleDataLayout(llvm::wrap(&module), layout.get());
   }
@@ -88,7 +90,7 @@ class Machine {
   using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_constant<void (*)(Handle), kDispose>>;
 
   std::string triple_;
-  Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine_;
+  Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine_;  // none for a foreign target
 };
 
 /// One object file, linked into this process. Each has its own namespace, and is unloaded when this ends.
@@ -138,6 +140,19 @@ class LoadedCode {
   }
 
   llvm::orc::JITDylib* library_;
+};
+
+class ForeignKernel final : public runtime::Kernel {
+ public:
+  explicit ForeignKernel(std::string triple) : triple_(std::move(triple)) {}
+
+  void launch(const runtime::LaunchConfig& /*config*/, std::span<const uint64_t> /*arguments*/) const override {
+    throw DeviceError("this machine cannot run code for {}", triple_)
+        .help("leave out -mtriple, or compile the executable's `source` with clang and run that elsewhere");
+  }
+
+ private:
+  std::string triple_;
 };
 
 bool has_vectors(const llvm::Module& module) {
@@ -195,6 +210,10 @@ CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
 
   CpuCode result;
   llvm::raw_string_ostream(result.source) << module;
+  if (cpu::is_foreign(target)) {
+    result.kernels.resize(emitted.size(), std::make_shared<ForeignKernel>(target.triple));
+    return result;
+  }
   fence_long_runs_of_loads(module);
   const auto imports = imports_of(module);
   const auto code = std::make_shared<LoadedCode>();

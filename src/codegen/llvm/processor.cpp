@@ -105,15 +105,28 @@ std::vector<std::string> parse_features(const std::string& text) {
   return features;
 }
 
+/// Every AArch64 processor has what we use, so its name and features are left to whoever compiles the source.
+Target as_foreign_arm(Target target) {
+  target.triple = llvm::Triple::normalize(target.triple);
+  target.vector_bytes = 16;
+  target.vector_registers = 32;
+  target.processors = 8;  // a guess, which only sizes blocks of work
+  return target;
+}
+
 }  // namespace
 
+bool cpu::is_foreign(const Target& target) { return target.triple != host().triple.str(); }
+
 Target resolve_cpu(Target target) {
+  if (!host().triple.isAArch64() && llvm::Triple(target.triple).getArch() == llvm::Triple::aarch64)
+    return as_foreign_arm(std::move(target));
   if (const llvm::Triple asked(llvm::Triple::normalize(target.triple));
       !target.triple.empty() &&
       (asked.getArch() != host().triple.getArch() ||
        (asked.getOS() != llvm::Triple::UnknownOS && asked.getOS() != host().triple.getOS()))) {
     throw DeviceError("this machine is {}, and cannot run code for {}", host().triple.str(), target.triple)
-        .help("leave out -mtriple");
+        .help("leave out -mtriple; the only other machine that treadle compiles for is aarch64");
   }
   target.triple = host().triple.str();
 
@@ -156,9 +169,10 @@ Target resolve_cpu(Target target) {
   return target;
 }
 
-cpu::Processor::Processor(const Target& target) : vector_bytes(target.vector_bytes), is_x86(host().triple.isX86()) {
-  const Subtarget subtarget = make_subtarget(target.arch, target.features);
-  const bool is_arm = host().triple.isAArch64();
+cpu::Processor::Processor(const Target& target)
+    : vector_bytes(target.vector_bytes), is_x86(llvm::Triple(target.triple).isX86()) {
+  const Subtarget subtarget = is_x86 ? make_subtarget(target.arch, target.features) : nullptr;
+  const bool is_arm = llvm::Triple(target.triple).isAArch64();
   has_fma = is_arm || (is_x86 && subtarget->checkFeatures("+fma"));
   converts_float16 = is_arm || (is_x86 && subtarget->checkFeatures("+f16c"));
 }

@@ -14,4 +14,7 @@ struct Processor {
   bool converts_float16;
 };
 
+/// Whether a resolved target is another machine's, so that there is source for it but no code.
+bool is_foreign(const Target& target);
+
 }  // namespace treadle::cpu

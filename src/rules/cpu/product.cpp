@@ -91,7 +91,10 @@ void choose_blocks(CpuTiling& tiling, const Contraction& sums, int bytes, const 
   const int64_t widest =
       std::max(target.second_cache_bytes / 2 / (tiling.runs * tiling.run_length * bytes), tiling.tile_columns);
   const int64_t tallest = as_int(sums.rows.size) ? kMostBlockRows : kMostBlockRows / 4;
-  const int64_t choices = 2 * int64_t{target.processors};
+  const double cycles = likely_tiles(sums.batch.size, 1) * likely_tiles(sums.rows.size, 1) *
+                        likely_tiles(sums.columns.size, tiling.lanes) * likely_tiles(sums.depth.size, 1);
+  const double threads = std::clamp<double>(std::floor(cycles / kLeastTaskCycles), 1, target.processors);
+  const auto choices = static_cast<int64_t>(2 * threads);
   double least = INFINITY;
   for (int64_t down = parts_of(rows, tallest); down < parts_of(rows, tallest) + choices; ++down) {
     for (int64_t across = parts_of(columns, widest); across < parts_of(columns, widest) + choices; ++across) {
@@ -99,9 +102,8 @@ void choose_blocks(CpuTiling& tiling, const Contraction& sums, int bytes, const 
       const int64_t width = even_length(columns, across, tiling.tile_columns);
       const double tasks = likely_tiles(sums.batch.size, 1) * likely_tiles(sums.rows.size, height) *
                            likely_tiles(sums.columns.size, width);
-      const double cost =
-          std::ceil(tasks / target.processors) *
-          (static_cast<double>(height * width) + kProductsInPacking * static_cast<double>(height + width));
+      const double cost = std::ceil(tasks / threads) * (static_cast<double>(height * width) +
+                                                        kProductsInPacking * static_cast<double>(height + width));
       if (cost >= least) continue;
       least = cost;
       tiling.block_rows = height;

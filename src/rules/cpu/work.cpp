@@ -12,7 +12,6 @@
 namespace treadle {
 namespace {
 
-constexpr int64_t kLeastTaskCycles = 30'000;
 constexpr int kMostLanes = 64;
 
 /// A map that computes `values`, for the questions that maps answer.

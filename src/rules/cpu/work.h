@@ -6,6 +6,9 @@
 
 namespace treadle {
 
+/// Less work than this does not repay waking a thread.
+inline constexpr int64_t kLeastTaskCycles = 30'000;
+
 /// About how many bytes `values` load in runs along `axis`, over all of `axes`.
 double bytes_along(const Axis& axis, const std::vector<Expr>& values, const std::vector<Axis>& axes,
                    Analyzer& analyzer);
