@@ -160,6 +160,22 @@ def test_a_long_loop_is_finished_or_reported(build, call):
             np.testing.assert_array_equal(a, np.bitwise_xor.reduce(np.arange(n)[:, None] * 7 + np.arange(3)))
 
 
+def test_the_loops_in_math_functions_count_toward_lavapipes_limit(run):
+    @T.prim_func
+    def main(A: T.Buffer((1000,), "float64")):
+        for _ in T.thread_binding(1, "threadIdx.x"):
+            for k in range(1000):
+                A[k] = T.fmod(A[k], T.float64(7))
+
+    a = np.arange(1000) * 1e304
+    try:
+        run(main, "vulkan", a)
+    except td.DeviceError as error:
+        assert "lavapipe stops a thread's loops" in str(error)
+    else:
+        np.testing.assert_array_equal(a, np.fmod(np.arange(1000) * 1e304, 7))
+
+
 @pytest.mark.parametrize("depth", [70, 90])
 @pytest.mark.parametrize("shape", ["nested", "returns"])
 def test_deep_branches_are_followed_or_refused(run, shape, depth):

@@ -10,8 +10,10 @@
 namespace treadle::vulkan {
 namespace {
 
-/// This leaves room for the loops in math functions.
-constexpr double kFewIterations = 1024;
+/// Well short of lavapipe's limit.
+constexpr double kFewIterations = 30'000;
+/// Of the loops in one call of a math function. The remainder of two float64 values has the most.
+constexpr double kIterationsInCall = 200;
 constexpr int64_t kMostUnrolledStores = 64;
 constexpr size_t kLongestChain = 16;
 /// It follows 80 levels. The rest are for the functions that a kernel calls.
@@ -54,13 +56,19 @@ class IterationCounter : public Visitor {
   double total = 0;
 
  private:
-  using Visitor::visit;
-  void visit(const Expr& /*expr*/) override {}
+  void visit(const Expr& expr) override {
+    if (const auto* call = expr.as<Call>()) {
+      const bool is_circular = call->intrinsic >= Intrinsic::sin && call->intrinsic <= Intrinsic::tan;
+      if (is_circular || call->intrinsic == Intrinsic::fmod) total += repeats_ * kIterationsInCall;
+    }
+    visit_children(expr);
+  }
+
   void visit(const Stmt& stmt) override {
     const double outer = repeats_;
     if (const auto* loop = stmt.as<For>(); loop || stmt.as<While>()) {
       const std::optional<int64_t> extent = loop ? as_int(loop->extent) : std::nullopt;
-      repeats_ *= extent ? std::max(static_cast<double>(*extent), 1.0) : math::kInfinity;
+      repeats_ *= extent ? static_cast<double>(std::max<int64_t>(*extent, 0)) + 1 : math::kInfinity;
       total += repeats_;
     }
     visit_children(stmt);

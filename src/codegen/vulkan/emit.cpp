@@ -46,8 +46,9 @@ class GlslDialect final : public GlslValues {
     Function plain = remove_pointers(kernel_, target_);
     Launch launch = *plain.body.as<Launch>();
     launch.body = cut_chains(pin_float_arithmetic(launch.body));
+    if (is_for_lavapipe) launch.body = limit_unrolling(launch.body);
     guards_loops_ = is_for_lavapipe && may_loop_long(launch.body);
-    if (guards_loops_) launch.body = sequence({limit_unrolling(launch.body), check_of_loops()});
+    if (guards_loops_) launch.body = sequence({launch.body, check_of_loops()});
     plain.body = launch;
     const std::string main = c::emit_kernels({plain}, *this).text;
     result_.text = fmt::format("{}\n{}\n{}{}", directives(), layout_, definitions(), main);
