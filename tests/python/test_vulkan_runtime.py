@@ -92,6 +92,22 @@ def test_threads_may_share_the_device_and_drop_executables_that_are_in_use():
         assert all(pool.map(check, [5, 33] * 6))
 
 
+def test_a_forked_child_is_refused_and_both_may_exit_with_work_queued():
+    program = """if True:
+        import os, treadle as td
+        executable = td.compile(td.te.create_prim_func([td.te.compute((4,), lambda i: i)]), "vulkan")
+        tensor = td.empty(4, "int32", td.vulkan())
+        for _ in range(50):
+            executable(tensor)
+        print(os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else tensor.numpy())
+    """
+    environment = {**os.environ, "MESA_SHADER_CACHE_DISABLE": "true"}  # or Mesa waits at exit for its cache's thread
+    result = subprocess.run(
+        [sys.executable, "-c", program], env=environment, text=True, capture_output=True, timeout=30
+    )
+    assert (result.returncode, result.stdout) == (0, "1\n") and "forked after Vulkan had started" in result.stderr
+
+
 @pytest.fixture(scope="module")
 def spied_on(tmp_path_factory):
     """`spied_on(program)` runs it in a new process, under the validation layers. `spy(name)` is in vulkan_spy.c."""

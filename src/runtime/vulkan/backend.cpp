@@ -36,6 +36,7 @@ class VulkanBackend final : public QueueBackend {
   }
 
   void release(int id, void* memory) const noexcept override {
+    if (is_forked()) return;
     const BufferPlace place = forget_address(memory);
     Queue::of(id).retire(std::shared_ptr<const Buffer>(static_cast<Buffer*>(place.buffer)), place.bytes);
   }

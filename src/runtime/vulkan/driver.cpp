@@ -1,6 +1,7 @@
 #include "runtime/vulkan/driver.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <set>
@@ -19,6 +20,7 @@ constexpr uint32_t kMostBindings = 1024;
 constexpr int kManyBindings = 16;
 
 Functions functions;
+bool has_forked = false;
 
 VkInstance create_instance() {
   void* const library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -155,6 +157,7 @@ std::vector<Adapter> find_adapters() {
   std::vector<Adapter> found;
   VkInstance instance = create_instance();
   if (!instance) return found;
+  pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
   for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>(vk().EnumeratePhysicalDevices, instance)) {
     if (auto adapter = examine(device); adapter && found.size() < kMaxDevices) found.push_back(std::move(*adapter));
   }
@@ -168,6 +171,8 @@ std::vector<Adapter> find_adapters() {
 }  // namespace
 
 const Functions& vk() { return functions; }
+
+bool is_forked() { return has_forked; }
 
 void check(VkResult result, std::string_view action) {
   if (result == VK_SUCCESS) return;

@@ -54,6 +54,9 @@ struct Adapter {
 /// Discrete GPUs first and CPUs last. Empty if there is no loader.
 const std::vector<Adapter>& adapters();
 
+/// Whether the drivers were loaded by a process that this one was forked from. It has none of their threads.
+bool is_forked();
+
 /// A device on which every feature in the adapter's `properties` is enabled.
 VkDevice create_device(const Adapter& adapter);
 

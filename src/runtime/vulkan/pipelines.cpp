@@ -125,9 +125,12 @@ Pipelines::Pipelines(const Shader& shader, Queue& queue)
   check(vk().CreatePipelineLayout(queue.device, &layout, nullptr, &objects_->layout), "lay out a pipeline");
 }
 
-Pipelines::~Pipelines() { queue_.retire(std::move(objects_)); }
+Pipelines::~Pipelines() {
+  if (!is_forked()) queue_.retire(std::move(objects_));
+}
 
 Pipelines::Objects::~Objects() {
+  if (is_forked()) return;
   for (const auto& [constants, pipeline] : pipelines) vk().DestroyPipeline(device, pipeline, nullptr);
   vk().DestroyPipelineLayout(device, layout, nullptr);
   vk().DestroyDescriptorSetLayout(device, set_layout, nullptr);

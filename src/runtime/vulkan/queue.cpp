@@ -39,12 +39,17 @@ Queue& Queue::of(int id) {
     throw DeviceError("there is no device {}", Device{Device::Kind::vulkan, id})
         .help("`treadle doctor` lists the devices, and what to install");
   }
+  if (is_forked()) {
+    throw DeviceError("a child that was forked after Vulkan had started cannot use it")
+        .help("start the child with `spawn` or `forkserver`");
+  }
   return *queues->get(id, [id] {
     auto* const queue = new Queue(adapters()[id]);
     // A driver's threads must not be running kernels while it is unloaded.
     static struct Drain {
       std::vector<Queue*> open;
       ~Drain() {
+        if (is_forked()) return;
         for (Queue* each : open) {
           try {
             each->synchronize();

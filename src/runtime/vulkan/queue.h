@@ -15,7 +15,7 @@ namespace treadle::runtime::vulkan {
 /// the device starts at once, and each batch may be twice as long as the one before. Any thread may call.
 class Queue {
  public:
-  /// Opens the device at its first use. Throws DeviceError if there is none.
+  /// Opens the device at its first use. Throws DeviceError if there is none, and in a forked child.
   static Queue& of(int id);
 
   const Adapter& adapter;
