@@ -8,9 +8,9 @@
 int submissions, pipelines, allocations, most_allocations;
 int drops_barriers, hides_features;
 
-#define SPIED(X)                                                                                \
-  X(QueueSubmit) X(CreateComputePipelines) X(AllocateMemory) X(FreeMemory) X(CmdPipelineBarrier) \
-  X(GetPhysicalDeviceFeatures2)
+#define SPIED(X) \
+  X(QueueSubmit) \
+  X(CreateComputePipelines) X(AllocateMemory) X(FreeMemory) X(CmdPipelineBarrier) X(GetPhysicalDeviceFeatures2)
 #define DECLARE(name) static PFN_vk##name real_##name;
 SPIED(DECLARE)
 
