@@ -14,7 +14,7 @@ from vulkan_checks import Checks
 import treadle as td
 
 _NAMED = os.environ.get("TREADLE_TEST_TARGETS")
-_CHOSEN = (_NAMED or "llvm,cuda,vulkan").split(",")
+_CHOSEN = (_NAMED or "llvm,cuda,opencl,vulkan,metal").split(",")
 
 VULKAN_CHECKS = Checks() if any(target.startswith("vulkan") for target in _CHOSEN) else None
 

@@ -174,9 +174,10 @@ def oclgrind(tmp_path):
     log = tmp_path / "faults"
     checks = {f"OCLGRIND_{name}": "1" for name in ("DATA_RACES", "CHECK_API")}
     checks["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"  # it cannot run all that its optimiser makes
+    checks |= {"TREADLE_TEST_TARGETS": "opencl", "PYTEST_ADDOPTS": ""}
 
     def faults(*arguments):
-        result = python(*arguments, vendors=tmp_path, OCLGRIND_LOG=str(log), TREADLE_TEST_TARGETS="opencl", **checks)
+        result = python(*arguments, vendors=tmp_path, OCLGRIND_LOG=str(log), **checks)
         assert result.returncode == 0, result.stdout + result.stderr
         return log.read_text()
 

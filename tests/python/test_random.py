@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import zlib
 from random import Random
 
 import numpy as np
@@ -35,6 +36,15 @@ TARGETS_OF_A_PROGRAM = TARGETS + ["cuda", "cuda"] * ("cuda" in TARGETS)  # the s
 MOST_FAILURES = 20
 
 
+def targets_for(case):
+    """The portable targets compile slowly, so each gets a share of the programs unless their number was given."""
+    portable = [target for target in TARGETS if not target.startswith(("llvm", "cuda"))]
+    if "TREADLE_FUZZ_EXAMPLES" in os.environ or not portable:
+        return TARGETS
+    chosen = portable[zlib.crc32(case.text.encode()) % len(portable)]
+    return [target for target in TARGETS if target == chosen or target not in portable]
+
+
 def test_random_programs_agree_with_numpy(call):
     tally = Tally()
     passed = set()  # Hypothesis may draw a program again, with other steps
@@ -54,7 +64,7 @@ def test_random_programs_agree_with_numpy(call):
             case = Case(random_program(random), call)
         except InexactError:
             reject()
-        for target in TARGETS:
+        for target in targets_for(case):
             session = Session(case.function, SEED, tally)
             try:
                 if (case.text, target) not in passed:
