@@ -58,6 +58,39 @@ def test_each_pass_of_a_chain_may_be_in_parts():
     check(x, expected=softmax(x), tolerance=2e-6)
 
 
+@pytest.mark.parametrize("kind", ["labels", "backwards", "computed values"])
+@pytest.mark.parametrize("part_cycles", [5, 10**6])
+def test_ties_go_to_the_first_term_whatever_names_it(kind, part_cycles):
+    def larger(a, b):
+        return te.max(a[0], b[0]), te.if_then_else(a[0] >= b[0], a[1], b[1])
+
+    def term(X, Labels, k):
+        return {"labels": (X[k], Labels[k]), "backwards": (X[k], n - k), "computed values": (k * k % 13, k)}[kind]
+
+    n, argmax = 2999, te.comm_reducer(larger, lambda value, index: (te.min_value(value), te.const(-1, index)))
+    X, Labels, k = te.placeholder((n,), "int32", "X"), te.placeholder((n,), "int32", "Labels"), te.reduce_axis((0, n))
+    _, Name = te.compute((), lambda: argmax(term(X, Labels, k), k))
+    x, labels = np.random.default_rng(0).permuted(np.arange(2 * n, dtype="int32").reshape(2, n), axis=1)
+    x = np.where(np.arange(n) < 400, -1, x % 5)
+    values, names = term(x, labels, np.arange(n))
+    compiled([X, Labels, Name], "reduction", part_cycles=part_cycles)(x, labels, expected=names[values.argmax()])
+
+
+@pytest.mark.parametrize("fields", [3, 5, 10])
+@pytest.mark.parametrize(("rows", "rule"), [(2, "reduction"), (9, "product")])
+def test_a_word_may_hold_any_number_of_weights(fields, rows, rule):
+    bits, depth = 30 // fields, 23 * fields
+    A, Q, k = (
+        te.placeholder((rows, depth), "int32", "A"),
+        te.placeholder((19, 23), "int32", "Q"),
+        te.reduce_axis((0, depth)),
+    )
+    C = te.compute((rows, 19), lambda i, j: te.sum(A[i, k] * (Q[j, k // fields] >> k % fields * bits & 2**bits - 1), k))
+    a, q = whole_numbers(rows, depth, dtype="int32"), np.random.default_rng(0).integers(0, 2**30, (19, 23), "int32")
+    weights = (q[..., None] >> np.arange(fields) * bits & 2**bits - 1).reshape(19, depth)
+    compiled([A, Q, C], rule, depth=64)(a, q, expected=a @ weights.T)
+
+
 @pytest.mark.parametrize("shape", [(2**24 + 5,), (40, 2**19 + 3)])
 def test_a_long_sum_is_as_accurate_as_numpys(shape):
     x = np.random.default_rng(1).random(shape, "float32")

@@ -121,14 +121,15 @@ class AlongColumns {
   /// Stores of the costly values that this pass and a later one both need. The chain is changed to load them.
   std::vector<Store> keep_calls(size_t number) {
     std::vector<Store> kept;
-    const std::optional<int64_t> length = as_int(point_count(chain_.columns));
-    if (length > context_.target.last_cache_bytes / 32) return kept;
+    const Expr length = point_count(chain_.columns);
+    const bool is_too_long = is_true(gt(length, context_.target.last_cache_bytes / 32));
+    if (is_too_long || uses_any(length, reduce::variables_of(chain_.rows))) return kept;
     std::vector<Expr> calls;
     for (const Expr& term : chain_.passes[number].terms) find_calls(term, reduce::variables_of(chain_.columns), calls);
     Expr place = int64(0);
     for (const Axis& axis : chain_.columns) place = place * axis.extent + axis.var;
     for (const Expr& call : calls) {
-      const Buffer row = local_array("kept", call.type(), point_count(chain_.columns));
+      const Buffer row = local_array("kept", call.type(), length);
       bool is_needed = false;
       const auto load_instead = [&](Expr& value) {
         value = rewrite(value, [&](const Expr& expr) {
@@ -136,7 +137,6 @@ class AlongColumns {
           return identical(expr, call) ? std::optional<Expr>(Load{row, {place}}) : std::nullopt;
         });
       };
-      if (uses_any(row->shape[0], reduce::variables_of(chain_.rows))) break;
       for (Pass& later : chain_.passes | std::views::drop(number + 1)) std::ranges::for_each(later.terms, load_instead);
       for (Store& store : chain_.passes.back().stores) load_instead(store.value);
       if (!is_needed) continue;
@@ -152,7 +152,7 @@ class AlongColumns {
     const int lanes = layout_.lanes;
     const auto& [column, extent] = chain_.columns.back();
     const Var lane("lane", kInt64);
-    const auto each_row = [&](int count, FunctionRef<Stmt(const Expr& place, VarMap<Expr> point)> make) {
+    const auto each_row = [&](int count, FunctionRef<Stmt(const Expr& place, const VarMap<Expr>& row)> make) {
       std::vector<Stmt> vectors;
       for (size_t i = 0; i < rows.size(); ++i) {
         const Stmt body = make(lane + static_cast<int64_t>(i) * lanes, rows[i]);
@@ -164,7 +164,8 @@ class AlongColumns {
       return each_row(lanes, [&](const Expr& place, const VarMap<Expr>&) { return totals.clear(place); });
     };
     const auto add_terms = [&](const Totals& totals, int count) {
-      const Stmt masked = each_row(count, [&](const Expr& place, VarMap<Expr> point) {
+      const Stmt masked = each_row(count, [&](const Expr& place, const VarMap<Expr>& row) {
+        VarMap<Expr> point = row;
         point[column] = column + lane;
         return substitute(sequence({all_of(kept), totals.add(place, pass.terms)}), point);
       });

@@ -34,12 +34,6 @@ constexpr int64_t kMostBlockRows = 1024;
 /// The products that packing one element is worth.
 constexpr double kProductsInPacking = 12;
 
-int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-/// The length of each of `count` parts, as a multiple of `step`.
-int64_t even_length(int64_t whole, int64_t count, int64_t step) {
-  return parts_of(parts_of(whole, count), step) * step;
-}
-
 struct CpuTiling {
   int lanes;
   int64_t tile_rows, tile_columns;  ///< in registers

@@ -77,17 +77,23 @@ void merge_axes(Chain& chain, std::vector<Axis>& axes, Analyzer& analyzer) {
   }
 }
 
-/// Whether terms must be taken one after another. An argmax's need not be, as its totals say where they were found.
-bool minds_order(const Chain& chain) {
+/// Whether the pass is an argmax whose totals say where along `column` they were found, so that joins settle its ties.
+bool knows_positions(const Pass& pass, const Var& column) {
   constexpr size_t kTotalsOfArgmax = 3;  // with the one that says whether it has any terms
-  const auto is_position = [&](const Expr& term) {
-    const auto* narrowed = term.as<Cast>();
-    return term.type().is_integer() && term.type().bits >= 32 &&
-           (narrowed ? narrowed->value : term).same_as(chain.columns[0].var);
-  };
+  // A join may take any of these for the position.
+  std::vector<Expr> keys = pass.terms;
+  std::erase_if(keys, [&](const Expr& term) {
+    return !term.type().is_integer() || term.effect() != Effect::none || !uses(term, column);
+  });
+  if (pass.totals.size() != kTotalsOfArgmax || keys.size() != 1 || keys[0].type().bits < 32) return false;
+  const auto* narrowed = keys[0].as<Cast>();
+  return (narrowed ? narrowed->value : keys[0]).same_as(column);
+}
+
+/// Whether terms must be taken one after another.
+bool minds_order(const Chain& chain) {
   return std::ranges::any_of(chain.passes, [&](const Pass& pass) {
-    return pass.minds_order && !(chain.columns.size() == 1 && pass.totals.size() == kTotalsOfArgmax &&
-                                 std::ranges::count_if(pass.terms, is_position) == 1);
+    return pass.minds_order && !(chain.columns.size() == 1 && knows_positions(pass, chain.columns[0].var));
   });
 }
 
@@ -154,9 +160,7 @@ ChainLayout choose_layout(Chain& chain, const RuleContext& context, Analyzer& an
     const bool are_neighbours = is_short || bytes_along(rows.back(), values, all, analyzer) > 0;
     const int64_t longest = are_neighbours ? context.choose("strip_bytes", kStripBytes) / type.bytes() : layout.lanes;
     const int64_t extent = likely_size(rows.back().extent);
-    const int64_t strips = (extent + longest - 1) / longest;
-    const int64_t step = std::max<int64_t>(layout.lanes, 1);
-    layout.rows_at_once = ((extent + strips - 1) / strips + step - 1) / step * step;
+    layout.rows_at_once = even_length(extent, parts_of(extent, longest), layout.lanes);
   } else if (!minds_order(chain)) {
     layout.rows_at_once = chain.rows.empty() ? 1 : choose_rows_at_once(chain, all, analyzer);
     const int registers =
@@ -193,11 +197,8 @@ class Splitter {
     std::vector<Buffer> workspace;
     for (const Pass& pass : chain_.passes) {
       if (!pass.terms.empty()) {
-        Chain parts =
-            over_parts({pass.totals, substitute(pass.terms, known_), pass.identities, pass.combine, pass.join});
-        Chain whole{.rows = chain_.rows,
-                    .columns = {part_},
-                    .passes = {{pass.totals, {}, pass.identities, pass.combine, pass.join}}};
+        Chain parts = over_parts(with_terms(pass, substitute(pass.terms, known_)));
+        Chain whole{.rows = chain_.rows, .columns = {part_}, .passes = {with_terms(pass, {})}};
         const Expr rows = point_count(chain_.rows);
         for (const Var& total : pass.totals) {
           const Load of_part{workspace.emplace_back(array_for(total, part_.extent * rows)), {part_.var * rows + row_}};
@@ -225,6 +226,12 @@ class Splitter {
  private:
   static Buffer array_for(const Var& total, const Expr& size) {
     return Buffer({.name = total.name() + "_parts", .type = total.type(), .shape = {size}});
+  }
+
+  static Pass with_terms(Pass pass, std::vector<Expr> terms) {
+    pass.terms = std::move(terms);
+    pass.stores.clear();
+    return pass;
   }
 
   Chain over_parts(Pass pass) const {

@@ -9,6 +9,12 @@ namespace treadle {
 /// Less work than this does not repay waking a thread.
 inline constexpr int64_t kLeastTaskCycles = 30'000;
 
+inline int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+/// The length of each of `count` parts, as a multiple of `step`.
+inline int64_t even_length(int64_t whole, int64_t count, int64_t step) {
+  return parts_of(parts_of(whole, count), step) * step;
+}
+
 /// About how many bytes `values` load in runs along `axis`, over all of `axes`.
 double bytes_along(const Axis& axis, const std::vector<Expr>& values, const std::vector<Axis>& axes,
                    Analyzer& analyzer);
