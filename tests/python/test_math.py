@@ -161,10 +161,11 @@ def test_nextafter_gives_the_neighbour(run, target, dtype):
         np.testing.assert_array_equal(result, np.nextafter(*operands))
 
 
-@pytest.mark.parametrize("name", ["exp", "exp2", "log", "log2", "sigmoid", "tanh", "erf", "sin", "cos", "pow"])
+@pytest.mark.parametrize("name", [*UNARY, *BINARY])
 @pytest.mark.parametrize("dtype", WIDER)
 def test_cpu_math_makes_no_scalar_call(build, name, dtype):
     source = build(in_lanes_and_alone(getattr(T, name), 1 + (name in BINARY), dtype), "llvm").source
     assert re.search(r"<\d+ x (float|double)>", source)
     without_fallbacks = re.sub(r"^else\d*:.*?^$", "", source, flags=re.M | re.S)
-    assert not re.search(r"call (float|double) @(?!llvm\.(fma|fabs|copysign))", without_fallbacks)
+    instructions = "fma|fabs|copysign|sqrt|floor|ceil|trunc|nearbyint"
+    assert not re.search(rf"call (float|double) @(?!llvm\.({instructions})\.)", without_fallbacks)

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import treadle as td
+from treadle import te
+from treadle._bench import programs
 from treadle.script import tirx as T
 
 NEGATE = """
@@ -71,6 +73,32 @@ def test_many_threads_may_call_one_function():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(negate_often, range(8)))
+
+
+def test_threads_that_share_a_product_do_not_share_its_panels():
+    matmul = td.compile(te.create_prim_func(programs.matmul(te, "float32", 150, 300, 700)), target="llvm")
+
+    def multiply_often(seed):
+        a, b = np.split(np.random.default_rng(seed).integers(-9, 10, (450, 700)).astype("float32"), [150])
+        results = np.zeros((10, 150, 300), "float32")
+        for result in results:
+            matmul(a, b, result)
+        return (results == a @ b.T).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(multiply_often, range(4)))
+
+
+def test_calls_may_alternate_with_pytorchs_parallel_operations(torch):
+    matmul = td.compile(te.create_prim_func(programs.matmul(te, "float32", 256, 256, 256)), target="llvm")
+    start, b = np.random.default_rng(0).integers(-9, 10, (2, 256, 256)).astype("float32")
+    a, weights, expected = torch.tensor(start), torch.tensor(b), start
+    for _ in range(10):
+        result = torch.empty(256, 256)
+        matmul(a, weights, result)
+        a = (result % 7) @ weights % 11
+        expected = (expected @ b.T % 7) @ b % 11
+    np.testing.assert_array_equal(a.numpy(), expected)
 
 
 def test_other_threads_run_during_a_long_call_even_after_short_ones():
