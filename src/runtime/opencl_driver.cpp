@@ -68,7 +68,8 @@ std::vector<Item> listed(auto query, auto... subject) {
 template <class Value>
 Value read(const Api& api, cl_device_id device, cl_device_info name) {
   Value value{};
-  return api.device_info(device, name, sizeof(value), &value, nullptr) == CL_SUCCESS ? value : Value{};
+  return api.device_info(device, name, sizeof(value), static_cast<void*>(&value), nullptr) == CL_SUCCESS ? value
+                                                                                                         : Value{};
 }
 
 struct Installation {

@@ -106,7 +106,7 @@ class OpenClKernel final : public Kernel {
       const std::optional<BufferPlace> place = find_buffer(std::bit_cast<void*>(values[i]));
       if (!place) broken("a tensor on an OpenCL device has a buffer");
       const int64_t offset = place->offset / bytes;
-      set(sizeof(void*), &place->buffer);
+      set(sizeof(void*), static_cast<const void*>(&place->buffer));
       set(entry_.offset_bytes, &offset);
     }
     if (entry_.has_dynamic_shared) set(std::max<int64_t>(dynamic_shared_bytes, 1), nullptr);
