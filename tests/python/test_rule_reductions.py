@@ -245,6 +245,24 @@ def test_ties_go_as_they_would_in_the_loop(check, target, wins, shape, axes, cho
     check(executable, target, [x], rows.max(1), places.astype("int32"))
 
 
+@pytest.mark.parametrize("label", ["looked up", "reversed", "scrambled"])
+def test_ties_between_labels_go_as_they_would_in_the_loop(check, target, label):
+    n = 1499
+    X, Labels, k = te.placeholder((n,), "int32", "X"), te.placeholder((n,), "int32", "Labels"), te.reduce_axis((0, n))
+    x, labels, place = whole(n) // 20, rng.permutation(n).astype("int32"), np.arange(n, dtype="int32")
+    term, values = {
+        "looked up": (Labels[k], labels),
+        "reversed": (n - k, n - place),
+        "scrambled": (k * 37 % 101, place * 37 % 101),
+    }[label]
+    first_largest = te.comm_reducer(
+        lambda a, b: (te.max(a[0], b[0]), te.if_then_else(a[0] >= b[0], a[1], b[1])),
+        lambda value, index: (te.min_value(value), te.const(-1, index)),
+    )
+    outputs = te.compute((), lambda: first_largest((X[k], term), axis=k))
+    check(compiled([X, Labels, *outputs], target), target, [x, labels], np.array(x.max()), np.array(values[x.argmax()]))
+
+
 def test_a_start_counts_once_and_a_condition_drops_terms(call, target):
     @T.prim_func
     def add_rows(X: T.Buffer((5, 300), "int32"), Y: T.Buffer((5,), "int32"), Z: T.Buffer((5, 300), "int32")):

@@ -77,26 +77,6 @@ void merge_axes(Chain& chain, std::vector<Axis>& axes, Analyzer& analyzer) {
   }
 }
 
-/// Whether the pass is an argmax whose totals say where along `column` they were found, so that joins settle its ties.
-bool knows_positions(const Pass& pass, const Var& column) {
-  constexpr size_t kTotalsOfArgmax = 3;  // with the one that says whether it has any terms
-  // A join may take any of these for the position.
-  std::vector<Expr> keys = pass.terms;
-  std::erase_if(keys, [&](const Expr& term) {
-    return !term.type().is_integer() || term.effect() != Effect::none || !uses(term, column);
-  });
-  if (pass.totals.size() != kTotalsOfArgmax || keys.size() != 1 || keys[0].type().bits < 32) return false;
-  const auto* narrowed = keys[0].as<Cast>();
-  return (narrowed ? narrowed->value : keys[0]).same_as(column);
-}
-
-/// Whether terms must be taken one after another.
-bool minds_order(const Chain& chain) {
-  return std::ranges::any_of(chain.passes, [&](const Pass& pass) {
-    return pass.minds_order && !(chain.columns.size() == 1 && knows_positions(pass, chain.columns[0].var));
-  });
-}
-
 DataType widest_total(const Chain& chain) {
   DataType widest = uint_type(8);
   for (const Pass& pass : chain.passes) {
@@ -149,7 +129,7 @@ ChainLayout choose_layout(Chain& chain, const RuleContext& context, Analyzer& an
   };
   std::vector<Axis> rows = chain.rows;
   const double across = put_best_last(rows, merit);
-  const double along = minds_order(chain) ? 0 : put_best_last(chain.columns, merit);
+  const double along = chain.must_be_in_order() ? 0 : put_best_last(chain.columns, merit);
   const bool is_short = likely_size(chain.columns.back().extent) < vector;
   ChainLayout layout;
   layout.is_across_rows = !rows.empty() && (across > along || (is_short && likely_size(rows.back().extent) >= vector));
@@ -161,7 +141,7 @@ ChainLayout choose_layout(Chain& chain, const RuleContext& context, Analyzer& an
     const int64_t longest = are_neighbours ? context.choose("strip_bytes", kStripBytes) / type.bytes() : layout.lanes;
     const int64_t extent = likely_size(rows.back().extent);
     layout.rows_at_once = even_length(extent, parts_of(extent, longest), layout.lanes);
-  } else if (!minds_order(chain)) {
+  } else if (!chain.must_be_in_order()) {
     layout.rows_at_once = chain.rows.empty() ? 1 : choose_rows_at_once(chain, all, analyzer);
     const int registers =
         std::max<int>(kRegistersOfTotals / static_cast<int>(std::bit_floor<uint64_t>(layout.rows_at_once)), 1);
@@ -242,7 +222,7 @@ class Splitter {
   }
 
   Stmt row_by_row(const Chain& chain) const {
-    const ChainLayout along{.lanes = minds_order(chain) ? 1 : kLanesOfParts};
+    const ChainLayout along{.lanes = chain.must_be_in_order() ? 1 : kLanesOfParts};
     return chain_loops(chain, layout_.is_across_rows ? layout_ : along, part_.extent, context_, analyzer_);
   }
 

@@ -119,12 +119,32 @@ Combiner in_order_of(Combiner combine, size_t key) {
   return combine;
 }
 
-/// An argmax often leaves ties to the order of the loop. Its totals say where they were found, so they can meet in it.
-void keep_ties_as_written(Pass& sum, const VarSet& columns) {
+/// Whether the order of its operands shows where they differ in just one element, as in most ways to write an argmax.
+bool leaves_ties_to_order(const Combiner& combine, Analyzer& analyzer) {
+  std::vector<Expr> ones;
+  for (const Var& operand : combine.left) ones.push_back(constant(operand.type(), 1));
+  const auto are_same = [&](const Expr& a, const Expr& b) {
+    return identical(analyzer.simplify(a), analyzer.simplify(b));
+  };
+  for (size_t i = 0; ones.size() > 1 && i < ones.size(); ++i) {
+    std::vector<Expr> other = ones;
+    other[i] = constant(ones[i].type(), 0);
+    if (!std::ranges::equal(combine(ones, other), combine(other, ones), are_same)) return true;
+  }
+  return false;
+}
+
+/// If a term says where it was found, totals can meet in the loop's order. `step` counts the loop's iterations.
+void keep_ties_as_written(Pass& sum, const Expr& step, const VarSet& columns, Analyzer& analyzer) {
+  if (!leaves_ties_to_order(sum.combine, analyzer)) return;
   const auto position = std::ranges::find_if(sum.terms, [&](const Expr& term) {
-    return term.type().is_integer() && term.effect() == Effect::none && uses_any(term, columns);
+    if (!term.type().is_integer() || term.type().bits < 32 || term.effect() != Effect::none) return false;
+    const auto* narrowed = term.as<Cast>();
+    return (narrowed && narrowed->value.same_as(step)) ||
+           !uses_any(analyzer.simplify(cast(kInt64, term) - step), columns);
   });
-  if (position != sum.terms.end()) sum.join = in_order_of(sum.join, position - sum.terms.begin());
+  sum.must_be_in_order = position == sum.terms.end();
+  if (!sum.must_be_in_order) sum.join = in_order_of(sum.join, position - sum.terms.begin());
 }
 
 /// Gives a reducer that has no known identity one more total, which says whether the others hold anything.
@@ -157,6 +177,7 @@ void merge(Pass& pass, const Pass& sum) {
     append((pass.*combiner).results, (sum.*combiner).results);
   }
   pass.minds_order |= sum.minds_order;
+  pass.must_be_in_order |= sum.must_be_in_order;
 }
 
 /// A chain as it grows. One that has failed to take a stage is of no more use.
@@ -252,7 +273,10 @@ class Draft {
     for (const Load& output : reduction.outputs) sum.totals.emplace_back(output.buffer->name, output.buffer->type);
     std::vector<Expr> starts = forward(reduction.starts, point);
     if (sum.identities.empty()) {
-      keep_ties_as_written(sum, variables_of(chain_.columns));
+      Expr step;
+      for (const Axis& axis : reduction.summed)
+        step = step ? step * axis.extent + point.at(axis.var) : point.at(axis.var);
+      keep_ties_as_written(sum, step ? step : int64(0), variables_of(chain_.columns), *analyzer_);
       add_presence(sum);
       starts.push_back(constant(kInt32, 1));
     }
@@ -304,6 +328,8 @@ class Draft {
 };
 
 }  // namespace
+
+bool Chain::must_be_in_order() const { return std::ranges::any_of(passes, &Pass::must_be_in_order); }
 
 std::vector<Expr> Chain::point_values() const {
   std::vector<Expr> values;

@@ -19,6 +19,8 @@ struct Pass {
   Combiner join;     ///< for any two totals
   /// Whether the order of the combiner's operands may show, as it does where an argmax meets a tie.
   bool minds_order = false;
+  /// Whether it shows and nothing in the totals can restore it, so that `join` is of no use.
+  bool must_be_in_order = false;
   std::vector<Store> stores;  ///< one for each point. Only the last pass has any
 };
 
@@ -30,6 +32,7 @@ struct Chain {
   std::vector<Pass> passes;
   std::vector<Store> row_stores;  ///< made once for each row, last of all
 
+  bool must_be_in_order() const;
   /// The terms and stored values of every pass.
   std::vector<Expr> point_values() const;
   /// The most 32-bit words that a point takes from one pass to the next, if nothing is worked out twice.

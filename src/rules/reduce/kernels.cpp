@@ -289,6 +289,7 @@ Verdict reduce_on_gpu(const Stages& stages, const RuleContext& context, Analyzer
   const std::variant<reduce::Chain, Declined> found = reduce::as_chain(stages, analyzer);
   const auto* chain = std::get_if<reduce::Chain>(&found);
   if (!chain) return std::get<Declined>(found);
+  if (chain->must_be_in_order()) return Declined{"it leaves ties to the order of its loop, and keeps no position"};
   const bool is_idle = chain->row_stores.empty() && chain->passes.back().stores.empty();
   if (is_idle || is_constant(analyzer.simplify(point_count(chain->rows)), 0)) return Scheduled{chain->stages, no_op()};
 
