@@ -154,7 +154,8 @@ def test_each_random_step_is_refused_or_keeps_the_results(call):
     if failures:
         raise failures[0]
     assert tally.share_accepted >= 0.5
-    assert [name for name in PRIMITIVES if tally.accepted[name] < SCHEDULES / 100] == []
+    unused = {"parallel"} if "llvm" not in TARGETS else set() if GPUS else {"bind"}
+    assert {name for name in PRIMITIVES if tally.accepted[name] < SCHEDULES / 100} <= unused
     assert sum(count for outcome, count in tally.outcomes.items() if "refused late" in outcome) <= 0.1 * SCHEDULES
 
 
