@@ -154,9 +154,10 @@ def test_each_random_step_is_refused_or_keeps_the_results(call):
     if failures:
         raise failures[0]
     assert tally.share_accepted >= 0.5
-    unused = {"parallel"} if "llvm" not in TARGETS else set() if GPUS else {"bind"}
+    unused = {"parallel"} if "llvm" not in TARGETS else {"bind"} if len(TARGETS) == 1 else set()
     assert {name for name in PRIMITIVES if tally.accepted[name] < SCHEDULES / 100} <= unused
-    assert sum(count for outcome, count in tally.outcomes.items() if "refused late" in outcome) <= 0.1 * SCHEDULES
+    late = sum(count for outcome, count in tally.outcomes.items() if "refused late" in outcome)
+    assert late <= (0.1 if "llvm" in TARGETS else 0.2) * SCHEDULES  # most of those refusals are a GPU's
 
 
 def test_each_random_pipeline_is_refused_or_keeps_the_results_of_its_steps(call):
