@@ -42,7 +42,7 @@ def test_a_sum_of_ten_thousand_products(run, target):
 def test_a_sum_of_very_many_loads(run, target):
     terms = 1500  # enough to be cut into pieces; the benchmarks have 10,000
     if target.startswith("vulkan"):
-        terms = 200  # GLSL is not cut, and lavapipe is slow to compile loads
+        terms = 50  # GLSL is not cut, and lavapipe is slow to compile loads
     a = signed(N + terms, "float32")
     b = run_map(run, target, a, lambda A, i: sum(A[i + k] for k in range(terms)))
     np.testing.assert_array_equal(b, [a[i : i + terms].sum() for i in range(N)])
