@@ -26,26 +26,25 @@ std::optional<Stmt> fold(Launch launch, const Target& target, Analyzer& analyzer
   const ThreadAxis spare =
       find(ThreadAxis::block_y) == launch.indices.end() ? ThreadAxis::block_y : ThreadAxis::block_z;
   if (along_x == launch.indices.end() || find(spare) != launch.indices.end()) return std::nullopt;
-  const ThreadIndex whole = *along_x;
-  if (analyzer.bounds(whole.extent).max <= target.max_grid[0]) return std::nullopt;
+  if (analyzer.bounds(along_x->extent).max <= target.max_grid[0]) return std::nullopt;
 
-  const DataType type = whole.var.type();
+  const DataType type = along_x->var.type();
   const auto parts = [](const Expr& count, const Expr& size) { return binary(BinaryOp::div, count - 1, size) + 1; };
   std::vector<Let> on_host;
   const auto named = [&](const char* name, const Expr& value) -> Expr {
     return as_int(value) ? value : on_host.emplace_back(Let{Var(name, type), value}).var;
   };
-  const Expr blocks = named("blocks", maximum(cast(type, whole.extent), 0));
+  const Expr blocks = named("blocks", maximum(cast(type, along_x->extent), 0));
   const Expr rows = named("grid_rows", maximum(parts(blocks, constant(type, target.max_grid[0])), 1));
   const Expr width = named("grid_width", minimum(parts(blocks, rows), blocks));
 
   const Var column("grid_column", type);
   const Var row("grid_row", type);
-  along_x->var = column;
+  const Var whole = std::exchange(along_x->var, column);
   along_x->extent = width;
   launch.indices.insert(along_x + 1, {.axis = spare, .var = row, .extent = rows});
   std::ranges::sort(launch.indices, {}, &ThreadIndex::axis);
-  launch.body = If{lt(column, blocks - row * width), Let{whole.var, row * width + column, launch.body}};
+  launch.body = If{lt(column, blocks - row * width), Let{whole, row * width + column, launch.body}};
   Stmt result = launch;
   for (auto let = on_host.rbegin(); let != on_host.rend(); ++let) result = Let{let->var, let->value, result};
   return result;
