@@ -53,21 +53,22 @@ fuzz: build test-packages
 
 # LLVM's libraries are not instrumented, so memory that its headers poisoned would stay poisoned. Python frees
 # little at exit, and must be given the sanitizer's runtime first. It imports a copy of the package. The tests that are
-# left out take minutes in this build.
+# left out take minutes in this build, as do the GPU rules on random programs.
 sanitize: export ASAN_OPTIONS := allow_user_poisoning=0:allocator_may_return_null=1
 sanitize: export UBSAN_OPTIONS := print_stacktrace=1
 sanitize: EXAMPLES := 20
+sanitize: SANITIZED_PYTEST = LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
+    ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 PYTHONPATH=$(CURDIR)/$(SANITIZED) TREADLE_SIMULATE=cuda \
+    $(BIN)/python -m pytest -q --capture=sys $(PYTEST_ARGS)
 sanitize: $(SANITIZED)/.configured
 	$(BIN)/cmake --build --preset sanitize --parallel $$(nproc)
 	$(SANITIZED)/tests/cpp/treadle_tests --gtest_brief=1
 	rm -rf $(SANITIZED)/treadle
 	tar -C python -c --exclude=__pycache__ --exclude='_core.*' treadle | tar -C $(SANITIZED) -x
 	cp $(SANITIZED)/module/_core.*.so $(SANITIZED)/treadle
-	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
-	    ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 PYTHONPATH=$(CURDIR)/$(SANITIZED) \
-	    TREADLE_SIMULATE=cuda TREADLE_TEST_TARGETS=llvm,cuda TREADLE_FUZZ_EXAMPLES=$(EXAMPLES) \
-	    $(BIN)/python -m pytest -q --capture=sys tests/python/test_random.py tests/python/test_simulat*.py \
-	    -k 'not (has_not_started and True) and not each_random_step' $(PYTEST_ARGS)
+	TREADLE_TEST_TARGETS=llvm,cuda TREADLE_FUZZ_SCHEDULES=60 $(SANITIZED_PYTEST) tests/python/test_simulat*.py \
+	    tests/python/test_random.py -k 'pipeline or not (test_random or has_not_started and True)'
+	TREADLE_TEST_TARGETS=llvm TREADLE_FUZZ_EXAMPLES=$(EXAMPLES) $(SANITIZED_PYTEST) tests/python/test_random.py -k programs
 
 lint: build lint-packages
 	clang-format-19 --dry-run --Werror $(CPP_FILES)
