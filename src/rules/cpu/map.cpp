@@ -185,7 +185,7 @@ class CpuMapRule {
     const int64_t longer_run = points / across.length;
     const Side along = cut(row.axis, std::max(run, longer_run), row_step(row));
 
-    std::vector<Stage> stages;
+    std::vector<StagedTile> stages;
     stages.reserve(parts.size());
     for (const Expr& part : parts) {
       stages.emplace_back(part, Side{row.axis, along.first, along.length + row.period - 1}, across);
@@ -193,7 +193,7 @@ class CpuMapRule {
     for (Store& store : row.stores) store.value = with_stages(store.value, stages);
 
     Stmt body = loop_over(across_axis.var, across.range(), write_row(row, along.first, along.length, analyzer_));
-    for (const Stage& stage : stages) body = stage.fill_before(body, target_.vector_bytes, analyzer_);
+    for (const StagedTile& stage : stages) body = stage.fill_before(body, target_.vector_bytes, analyzer_);
     return body;
   }
 

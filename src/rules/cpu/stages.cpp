@@ -27,15 +27,16 @@ struct Directions {
 /// Works from the top down, since one stage's value may contain another's.
 class StageReader : public Rewriter {
  public:
-  explicit StageReader(const std::vector<Stage>& stages) : stages_(stages) {}
+  explicit StageReader(const std::vector<StagedTile>& stages) : stages_(stages) {}
 
  private:
   Expr rewrite(const Expr& expr) override {
-    const auto stage = std::ranges::find_if(stages_, [&](const Stage& each) { return identical(each.value(), expr); });
+    const auto stage =
+        std::ranges::find_if(stages_, [&](const StagedTile& each) { return identical(each.value(), expr); });
     return stage == stages_.end() ? rewrite_children(expr) : stage->load();
   }
 
-  const std::vector<Stage>& stages_;
+  const std::vector<StagedTile>& stages_;
 };
 
 }  // namespace
@@ -87,7 +88,7 @@ std::vector<Expr> transposed_parts(const Map& map, const Axis& row, const Axis& 
 
 Range Side::range() const { return {first, minimum(axis.extent - first, length)}; }
 
-Stage::Stage(Expr value, Side along, Side across)
+StagedTile::StagedTile(Expr value, Side along, Side across)
     : value_(std::move(value)), along_(std::move(along)), across_(std::move(across)) {
   const int64_t bytes = value_.type().bytes();
   const int64_t blocks = (along_.length * bytes + kBlockBytes - 1) / kBlockBytes;
@@ -98,11 +99,13 @@ Stage::Stage(Expr value, Side along, Side across)
       Buffer({.name = "tile", .type = value_.type(), .shape = {int64(across_.length * pitch_)}, .scope = Scope::local});
 }
 
-Expr Stage::place() const { return (across_.axis.var - across_.first) * pitch_ + (along_.axis.var - along_.first); }
+Expr StagedTile::place() const {
+  return (across_.axis.var - across_.first) * pitch_ + (along_.axis.var - along_.first);
+}
 
-Expr Stage::load() const { return Load{tile_, {place()}}; }
+Expr StagedTile::load() const { return Load{tile_, {place()}}; }
 
-Stmt Stage::fill_before(const Stmt& body, int vector_bytes, Analyzer& analyzer) const {
+Stmt StagedTile::fill_before(const Stmt& body, int vector_bytes, Analyzer& analyzer) const {
   const Var& along = along_.axis.var;
   const Var& across = across_.axis.var;
   const int height = block_lanes(value_.type());
@@ -131,6 +134,6 @@ Stmt Stage::fill_before(const Stmt& body, int vector_bytes, Analyzer& analyzer) 
   return Allocate{tile_, sequence({fill, body})};
 }
 
-Expr with_stages(const Expr& value, const std::vector<Stage>& stages) { return StageReader(stages)(value); }
+Expr with_stages(const Expr& value, const std::vector<StagedTile>& stages) { return StageReader(stages)(value); }
 
 }  // namespace treadle

@@ -22,9 +22,9 @@ struct Side {
 };
 
 /// A tile of some value, held in the cache with its rows laid out as the output's are.
-class Stage {
+class StagedTile {
  public:
-  Stage(Expr value, Side along, Side across);
+  StagedTile(Expr value, Side along, Side across);
 
   const Expr& value() const { return value_; }
   /// What stands for the value once the tile is full.
@@ -43,6 +43,6 @@ class Stage {
 };
 
 /// `value`, with loads from the stages in place of what they hold.
-Expr with_stages(const Expr& value, const std::vector<Stage>& stages);
+Expr with_stages(const Expr& value, const std::vector<StagedTile>& stages);
 
 }  // namespace treadle
