@@ -45,6 +45,9 @@ class Cpu:
     device, target = "cpu", "llvm"
     xp: Any = np
 
+    _REST_SECONDS = 0.2
+    """The threads of the library that ran last spin for a while, and would hold the cores."""
+
     def __init__(self) -> None:
         self._threads = _core._configured_threads()
         self._pool = ThreadPoolExecutor(self._threads)
@@ -59,6 +62,7 @@ class Cpu:
         return array.copy()
 
     def time(self, run: Callable[..., object], sets: Sets) -> float:
+        time.sleep(self._REST_SECONDS)
         return time_on_cpu(run, sets)
 
     def copier(self, words: int) -> Callable[[Array, Array], object]:

@@ -43,6 +43,7 @@ struct CpuTiling {
 };
 
 void choose_register_tile(CpuTiling& tiling, const Contraction& sums, const RuleContext& context) {
+  constexpr double kLatency = 8.5;  // with just eight totals, any delay shows
   const int registers = context.target.vector_registers;
   const int64_t rows = likely_size(sums.rows.size);
   const int64_t columns = likely_size(sums.columns.size);
@@ -52,7 +53,7 @@ void choose_register_tile(CpuTiling& tiling, const Contraction& sums, const Rule
     for (int64_t height = std::min((registers - vectors - 1) / vectors, kMostTileRows); height >= 1; --height) {
       // Half cycles for one term: two products or two loads start in a cycle, and a product takes four.
       const double cost = static_cast<double>(parts_of(rows, height) * parts_of(columns, vectors * tiling.lanes)) *
-                          (static_cast<double>(std::max({height * vectors, height + vectors, int64_t{8}})) + 0.5);
+                          (std::max(static_cast<double>(std::max(height * vectors, height + vectors)), kLatency) + 0.5);
       if (cost >= least) continue;
       least = cost;
       tiling.tile_rows = height;

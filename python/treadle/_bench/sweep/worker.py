@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from treadle._bench.sweep.program import Program, torch
 _TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 3e-4, "float64": 1e-11}
 _MOST_SETS = 200
 """Tiny cases would need thousands to get out of the cache, and are bound by their launches anyway."""
-_SPIN_SECONDS = 0.15
-"""For so long, the threads of the library that ran last may still hold the cores."""
 
 _prepared: dict[str, tuple[Row, Program, dict[str, Callable[..., Any]]]] = {}
 
@@ -71,12 +68,6 @@ def prepare(case: Case, device: str, peers: Collection[str], choices: Mapping[st
     _prepared[case.name] = row, program, calls
 
 
-def _time(device: str, call: Callable[..., object], sets: Sequence[Sequence[Array]]) -> float:
-    if device == "cpu":
-        time.sleep(_SPIN_SECONDS)
-    return open_machine(device).time(call, sets)
-
-
 def _time_peer(
     device: str, call: Callable[..., Array], sets: Sequence[Sequence[Array]], check: Callable[[Array], None]
 ) -> float:
@@ -86,7 +77,7 @@ def _time_peer(
         results[id(inputs[0])] = call(*inputs)  # while it is kept, the next result goes elsewhere, as ours do
 
     check(call(*sets[0]))
-    return _time(device, run, sets)
+    return open_machine(device).time(run, sets)
 
 
 def _keep_freed_memory() -> None:
@@ -108,7 +99,7 @@ def measure(case: Case, device: str) -> Row:
             if who == "treadle":
                 call(*as_declared(program, first))
                 check(first[-1])
-                row.seconds[who] = _time(device, call, [as_declared(program, each) for each in sets])
+                row.seconds[who] = open_machine(device).time(call, [as_declared(program, each) for each in sets])
             else:
                 row.seconds[who] = _time_peer(device, call, [each[:-1] for each in sets], check)
     if program.library and device == "cuda" and "torch" in row.seconds:
