@@ -13,6 +13,7 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_executable(nb::module_& module);
+void bind_dispatcher(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_tile_layout(nb::module_& module);
 void bind_expressions(nb::module_& module);

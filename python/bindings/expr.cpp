@@ -60,13 +60,19 @@ Expr divide(nb::handle a, nb::handle b) {
 
 Expr power(nb::handle a, nb::handle b) { return call(Intrinsic::pow, to_operands({a, b})); }
 
+/// A `te` tensor that is used as an array, whose own operators take the expression as a scalar.
+bool is_whole_tensor(nb::handle value) {
+  const bool is_number = PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()) || nb::isinstance<Expr>(value);
+  return !is_number && nb::getattr(value, "_is_whole", nb::none()).ptr() == Py_True;
+}
+
 /// Defines `__name__` and, unless Python mirrors the operator itself, `__rname__`.
 void def_operator(nb::handle type, std::string_view name, bool is_reflected, auto make) {
   const auto define = [&](std::string_view prefix, bool swaps) {
     const std::string method = fmt::format("__{}{}__", prefix, name);
     nb::cpp_function_def(
         [make, swaps](nb::handle self, nb::handle other) -> Expr {
-          if (!is_operand(other)) throw nb::next_overload();
+          if (!is_operand(other) || is_whole_tensor(other)) throw nb::next_overload();
           return swaps ? make(other, self) : make(self, other);
         },
         nb::scope(type), nb::name(method.c_str()), nb::is_method(), nb::is_operator(), kAtCaller);

@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_tensors(module);
   bind_executable(module);
+  bind_dispatcher(module);
   bind_values(module);
   bind_tile_layout(module);
   bind_expressions(module);

@@ -44,8 +44,10 @@ nb::object compare(const te::Tensor& self, nb::handle other, bool wants_equal) {
 }
 
 void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
-  const auto getitem = nb::sig("def __getitem__(self, indices: object, /) -> typing.Any");
-  nb::class_<te::Tensor>(module, "SymbolicTensor", expr_like, "A placeholder, or the result of a `compute`.")
+  const auto getitem = nb::sig("def _element(self, indices: object, /) -> typing.Any");
+  // The package copies the methods of the base that the stub names.
+  nb::class_<te::Tensor>(module, "SymbolicTensor", expr_like, "A placeholder, or a tensor that is computed.",
+                         nb::sig("class SymbolicTensor(ArrayMethods)"))
       .def_prop_ro("name", [](const te::Tensor& self) { return self.buffer()->name; })
       .def_prop_ro("dtype", [](const te::Tensor& self) { return to_string(self.buffer()->type); })
       .def_prop_ro("shape",
@@ -59,16 +61,12 @@ void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
           "__call__", [](const te::Tensor& self, const nb::args& indices) { return self(to_exprs(indices)); },
           nb::sig("def __call__(self, *indices: object) -> Expr"), kAtCaller)
       .def(
-          "__getitem__", [](const te::Tensor& self, nb::handle indices) { return subscript({self}, indices); }, getitem,
+          "_element", [](const te::Tensor& self, nb::handle indices) { return subscript({self}, indices); }, getitem,
           kAtCaller)
       .def(
           "_as_expr", [](const te::Tensor& self) { return self({}); }, kAtCaller)
-      .def(
-          "__eq__", [](const te::Tensor& self, nb::handle other) { return compare(self, other, true); }, kAtCaller)
-      .def(
-          "__ne__", [](const te::Tensor& self, nb::handle other) { return compare(self, other, false); }, kAtCaller)
+      .def("_compare", compare, "other"_a.none(), "wants_equal"_a, kAtCaller)
       .def("__hash__", [](const te::Tensor& self) { return self.buffer().serial(); })
-      .def("__bool__", [](const te::Tensor&) { return true; })
       .def("__repr__",
            [](const te::Tensor& self) {
              const Buffer& buffer = self.buffer();
@@ -77,7 +75,9 @@ void bind_symbolic_tensors(nb::module_& module, nb::handle expr_like) {
       .attr("__iter__") = nb::none();  // or Python would index it for ever
 
   nb::class_<TensorSlice>(module, "TensorSlice", expr_like, "A tensor that needs more indices.")
-      .def("__getitem__", subscript, getitem, kAtCaller)
+      .def_ro("_tensor", &TensorSlice::tensor)
+      .def_ro("_indices", &TensorSlice::indices)
+      .def("_element", subscript, getitem, kAtCaller)
       .def(
           "_as_expr", [](const TensorSlice& self) { return self.tensor(self.indices); }, kAtCaller)
       .attr("__iter__") = nb::none();
@@ -102,6 +102,7 @@ void bind_operations(nb::module_& module, nb::handle expr_like) {
       .def_prop_ro("tag", [](const OperationHandle& self) { return self->tag; })
       .def_prop_ro("attrs", [](const OperationHandle& self) { return from_attributes(self->attributes); })
       .def_prop_ro("axis", [](const OperationHandle& self) { return self->axes; })
+      .def_prop_ro("_values", [](const OperationHandle& self) { return self->values; })
       .def_prop_ro("reduce_axis",
                    [](const OperationHandle& self) {
                      const auto& reduction = self->reduction;
@@ -142,6 +143,10 @@ void bind_te(nb::module_& module) {
       },
       "shape"_a, "dtype"_a, "name"_a, kAtCaller);
   module.def("te_spatial_axes", te::spatial_axes, "shape"_a, "names"_a, kAtCaller);
+  module.def(
+      "te_spatial_axis",
+      [](const Var& var, const Expr& extent) { return te::Axis{var, {constant(extent.type(), 0), extent}}; }, "var"_a,
+      "extent"_a, kAtCaller);
   module.def(
       "te_reduce_axis",
       [](const Expr& start, const Expr& extent, const std::string& name) {

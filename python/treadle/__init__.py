@@ -32,6 +32,7 @@ from treadle._core import (
     tensor,
     vulkan,
 )
+from treadle._jit.function import JitFunction, jit
 from treadle._registry import get_global_func, register_func, remove_global_func
 from treadle._simulate import MemoryTraffic, Simulation, simulate
 from treadle._target import Target
@@ -48,6 +49,7 @@ __all__ = [
     "IRModule",
     "IndexMap",
     "InternalError",
+    "JitFunction",
     "KernelFault",
     "LoopRV",
     "MemoryTraffic",
@@ -70,6 +72,7 @@ __all__ = [
     "from_dlpack",
     "get_global_func",
     "ir",
+    "jit",
     "metal",
     "opencl",
     "register_func",

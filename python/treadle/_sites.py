@@ -70,6 +70,10 @@ def unplaced() -> Iterator[None]:
         _is_unplaced.reset(token)
 
 
+def is_tracing() -> bool:
+    return _is_tracing.get()
+
+
 def is_caller_traced() -> bool:
     """Whether the calling frame is traced code: the user's own, or the evaluator that stands in for it."""
     if not _is_tracing.get():

@@ -1,17 +1,18 @@
-"""Tensor expressions: say what each element of a tensor is, and get a function that computes it."""
+"""Tensor expressions: say what a tensor is, by NumPy's operators or element by element, and get a function."""
 
-import builtins
 import inspect
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle import _core, _operators
+from treadle._arrays import methods
+from treadle._arrays.functions import *  # noqa: F403
+from treadle._arrays.functions import arange, concatenate, maximum, minimum, prod, sum, where
 from treadle._core import Buffer, Expr, IterVar, Operation, PrimFunc, Stage, Stmt, Var
 from treadle._core import StageSchedule as Schedule
 from treadle._core import SymbolicTensor as Tensor
 from treadle._core import TensorIntrinsic as TensorIntrin
-from treadle._operators import *  # noqa: F403
+from treadle._reducers import as_exprs, as_items, comm_reducer
 from treadle._sites import program_error, tracing, warn
 from treadle.script import _builder, _parser
 
@@ -22,12 +23,16 @@ __all__ = [
     "Stage",
     "Tensor",
     "TensorIntrin",
+    "arange",
     "comm_reducer",
     "compute",
+    "concatenate",
     "create_prim_func",
     "create_schedule",
     "decl_tensor_intrin",
     "extern",
+    "maximum",
+    "minimum",
     "placeholder",
     "prod",
     "reduce_axis",
@@ -36,8 +41,11 @@ __all__ = [
     "sum",
     "thread_axis",
     "var",
+    "where",
 ]
 __all__ += _operators.__all__
+
+methods.install()
 
 
 def var(name: str = "n", dtype: object = "int32") -> Var:
@@ -48,17 +56,9 @@ def var(name: str = "n", dtype: object = "int32") -> Var:
 size_var = var
 
 
-def _items(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _exprs(value: object) -> list[Expr]:
-    return [_core.convert(item) for item in _items(value)]
-
-
 def placeholder(shape: object, dtype: object = None, name: str = "placeholder") -> Tensor:
     """An input."""
-    return _core.te_placeholder(_exprs(shape), _core.data_type("float32" if dtype is None else dtype), name)
+    return _core.te_placeholder(as_exprs(shape), _core.data_type("float32" if dtype is None else dtype), name)
 
 
 def _index_names(fcompute: Callable[..., object], rank: int, tensor: str) -> list[str]:
@@ -85,91 +85,24 @@ def compute(
     attrs: Mapping[str, object] | None = None,
 ) -> Any:
     """The tensor whose element `(i, j, ...)` is `fcompute(i, j, ...)`; a tuple of them if that gives several values."""
-    extents = _exprs(shape)
+    extents = as_exprs(shape)
     axes = _core.te_spatial_axes(extents, _index_names(fcompute, len(extents), name))
     with tracing():
-        values = _exprs(fcompute(*(axis.var for axis in axes)))
+        values = as_exprs(fcompute(*(axis.var for axis in axes)))
     tensors = _core.te_compute(axes, values, name, tag, dict(attrs or {}))
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
 def reduce_axis(dom: object, name: str = "rv") -> IterVar:
     """An axis to reduce over: `dom` is `(start, stop)`. Either end may use the tensor's indices and earlier axes."""
-    if len(ends := _items(dom)) != 2:
+    if len(ends := as_items(dom)) != 2:
         raise program_error(f"the range of `{name}` must be a pair", "write `(0, n)`")
     return _core.te_reduce_axis(*_core.range_between(*ends), name)
 
 
-def comm_reducer(
-    fcombine: Callable[[Any, Any], object], fidentity: Callable[..., object], name: str = "reduce"
-) -> Callable[..., Any]:
-    """Makes a reducer like `sum`.
-
-    `fcombine(x, y)` must be commutative and associative, and `fidentity(dtype)` gives its neutral value. To reduce
-    tuples, `x` and `y` are tuples, and `fidentity` takes a type for each member.
-    """
-
-    def reducer(expr: object, axis: object = None, *more: object, where: object = None, init: object = None) -> Any:
-        axes = _items(axis)
-        if not builtins.all(isinstance(each, IterVar) for each in axes):
-            return _combine_values(fcombine, name, expr, axis, *more)
-        if more:
-            where, init = (*more, init)[:2]
-        is_tuple = isinstance(expr, list | tuple)
-        terms = _exprs(expr)
-        left, right = ([Var(side, term.dtype) for term in terms] for side in "xy")
-
-        def typed(values: object) -> list[Expr]:
-            """Python numbers are rounded straight to their term's type."""
-            items = _items(values)
-            return [_core.cast(item, term.dtype) for item, term in zip(items, terms, strict=False)] + _exprs(
-                items[len(terms) :]
-            )
-
-        with tracing():
-            combined = fcombine(tuple(left), tuple(right)) if is_tuple else fcombine(left[0], right[0])
-        results = _core.te_reduce(
-            left,
-            right,
-            results=typed(combined),
-            identities=typed(fidentity(*(term.dtype for term in terms))),
-            terms=terms,
-            axes=axes,
-            condition=_core.convert(True if where is None else where),
-            inits=[] if init is None else typed(init),
-        )
-        return tuple(results) if is_tuple else results[0]
-
-    reducer.__name__ = reducer.__qualname__ = name
-    reducer.__doc__ = (
-        f"`{name}(expr, axis, where=None, init=None)` reduces over one axis or a list of them, leaving out the terms "
-        f"for which `where` is false. `{name}(a, b, ...)` combines values."
-    )
-    return reducer
-
-
-def _combine_values(fcombine: Callable[[Any, Any], object], name: str, *values: object) -> object:
-    if values[1] is None or isinstance(values[1], list | tuple):
-        raise program_error(f"`{name}` needs axes to reduce over", "make each with reduce_axis")
-    total, *rest = _core.to_operands(values)
-    for value in rest:
-        total = _core.convert(fcombine(total, value))
-    return total
-
-
-def _has_infinity(dtype: str) -> bool:
-    return "float" in dtype and "e4m3" not in dtype
-
-
-sum = comm_reducer(_operators.add, lambda dtype: 0, "sum")
-prod = comm_reducer(_operators.multiply, lambda dtype: 1, "prod")
-min = comm_reducer(_operators.min, lambda dtype: math.inf if _has_infinity(dtype) else _core.max_value(dtype), "min")
-max = comm_reducer(_operators.max, lambda dtype: -math.inf if _has_infinity(dtype) else _core.min_value(dtype), "max")
-
-
 def _all_of(kind: type, value: object, role: str) -> list[Any]:
     """One value or a list of them, as a list."""
-    items = _items(value)
+    items = as_items(value)
     for item in items:
         if not isinstance(item, kind):
             raise program_error(f"{role} must be a {kind.__name__}, not a {type(item).__name__}")
@@ -240,10 +173,10 @@ def extern(
         in_buffers = [Buffer(tensor.shape, tensor.dtype, tensor.name) for tensor in tensors]
     if out_buffers is None:
         shapes = shape if isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple) else [shape]
-        types = _items(dtype) if dtype else list({tensor.dtype for tensor in tensors})
+        types = as_items(dtype) if dtype else list({tensor.dtype for tensor in tensors})
         if len(types) != 1 and (not dtype or len(types) != len(shapes)):
             raise program_error(f"the types of the outputs of `{name}` are unknown", "give `dtype`, or one for each")
-        out_buffers = [Buffer(_exprs(each), types[index % len(types)], name) for index, each in enumerate(shapes)]
+        out_buffers = [Buffer(as_exprs(each), types[index % len(types)], name) for index, each in enumerate(shapes)]
     ins, outs = (_all_of(Buffer, each, f"a buffer of `{name}`") for each in (in_buffers, out_buffers))
     if len(ins) != len(tensors):
         raise program_error(f"`{name}` has {len(tensors)} inputs, but {len(ins)} `in_buffers`")
@@ -254,7 +187,7 @@ def extern(
 
 def create_schedule(ops: Tensor | Operation | Sequence[Tensor | Operation]) -> Schedule:
     """A schedule with a stage for each operation that the outputs `ops` need."""
-    outputs = [each.op if isinstance(each, Tensor) else each for each in _items(ops)]
+    outputs = [each.op if isinstance(each, Tensor) else each for each in as_items(ops)]
     return _core.te_create_schedule(_all_of(Operation, outputs, "an output"))
 
 
@@ -264,7 +197,7 @@ def thread_axis(dom: object = None, tag: str = "", name: str = "") -> IterVar:
         return thread_axis(None, dom, name or tag)
     extent = None
     if dom is not None:
-        ends = (dom.min, dom.extent) if isinstance(dom, _core.Range) else _exprs(dom)
+        ends = (dom.min, dom.extent) if isinstance(dom, _core.Range) else as_exprs(dom)
         if len(ends) != 2 or ends[0].kind != "IntImm" or ends[0].value != 0:
             raise program_error("the range of a thread axis must be a pair that starts at 0", "write `(0, n)`")
         extent = ends[1]
@@ -305,7 +238,7 @@ def decl_tensor_intrin(
     with _core.SiteScope():
         ins = [buffer_of(tensor) for tensor in op.input_tensors]
         outs = [buffer_of(op.output(index)) for index in range(op.num_outputs)]
-        body, *others = _items(_code(fcompute, ins, outs)) or [None]
+        body, *others = as_items(_code(fcompute, ins, outs)) or [None]
         if len(others) > 2:
             raise program_error("`fcompute` must give one statement, or (body, reset, update)")
         reset, update = (None if code is None else _statement(code) for code in [*others, None, None][:2])

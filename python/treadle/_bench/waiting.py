@@ -14,6 +14,7 @@ from treadle._bench.method import median_seconds, seconds_of
 from treadle._bench.peers import run_script, time_tvm
 from treadle._bench.report import Bar, Row
 from treadle._bench.workloads import TensorSpec, Workload, find_workload
+from treadle._jit.function import allocator
 
 _SMALL = 64
 _CALLS = 2000
@@ -39,13 +40,36 @@ def _time_small_calls(row: Row, machine: Machine, peers: Collection[str]) -> Non
                 raise RuntimeError("the sum is wrong")
             timers[who] = timer
 
-    # The contestants take turns, so that a change in the machine's load falls on all of them.
+    row.seconds = _time_in_turns(timers, machine)
+
+
+def _time_in_turns(timers: dict[str, timeit.Timer], machine: Machine) -> dict[str, float]:
+    """The contestants take turns, so that a change in the machine's load falls on all of them."""
     samples: dict[str, list[float]] = {who: [] for who in timers}
     for _ in range(31):
         for who, timer in timers.items():
             samples[who].append(timer.timeit(_CALLS) / _CALLS)
             td.device(machine.device).sync()
-    row.seconds = {who: statistics.median(times) for who, times in samples.items()}
+    return {who: statistics.median(times) for who, times in samples.items()}
+
+
+def _time_jitted_calls(row: Row, machine: Machine) -> None:
+    """The bar is for the call less the allocation of its output, which is timed as the call makes it."""
+    a, b, c = (machine.random(TensorSpec((_SMALL,), "float32"), "any") for _ in range(3))
+    xp, jitted = machine.xp, td.jit(lambda a, b: a + b)
+    allocate = allocator(a, td.device(machine.device), (_SMALL,), "float32")
+    statements = {
+        "with its output": "f(a, b)",
+        "the output alone": "allocate()",
+        xp.__name__: "add(a, b, out=c)",
+        f"{xp.__name__} with its output": "add(a, b)",
+    }
+    names = {"f": jitted, "allocate": allocate, "add": xp.add, "a": a, "b": b, "c": c}
+    with row.attempt("treadle"):
+        if not all((jitted(a, b) == a + b).all() for _ in range(2)):
+            raise RuntimeError("the sum is wrong")
+        times = _time_in_turns({who: timeit.Timer(code, globals=names) for who, code in statements.items()}, machine)
+        row.seconds = {"treadle": times["with its output"] - times["the output alone"], **times}
 
 
 def _time_compiles(row: Row, workload: Workload, target: str, tvm_python: str | None) -> None:
@@ -68,9 +92,11 @@ def waiting_rows(
     """Empty rows, each with the function that fills it."""
     for machine in machines:
         is_gpu = machine.device == "cuda"
-        name = "one call on three small " + ("CUDA tensors" if is_gpu else "NumPy arrays")
-        row = Row("D", name, [Bar("torch", 0.8) if is_gpu else Bar("numpy", 1.5)])
+        arrays, bar = ("CUDA tensors", Bar("torch", 0.8)) if is_gpu else ("NumPy arrays", Bar("numpy", 1.5))
+        row = Row("D", f"one call on three small {arrays}", [bar])
         yield row, functools.partial(_time_small_calls, row, machine, peers)
+        row = Row("D", f"one call of a jitted function on small {arrays}", [bar])
+        yield row, functools.partial(_time_jitted_calls, row, machine)
 
     if any(machine.device == "cuda" for machine in machines):
         cold_start = functools.cache(functools.partial(run_script, "cold_start.py"))

@@ -1,0 +1,1 @@
+"""`treadle.jit`: Python functions of `te` tensors, called with arrays."""
