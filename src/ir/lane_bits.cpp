@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/operators.h"
+#include "support/stack.h"
 
 namespace treadle {
 namespace {
@@ -30,7 +31,26 @@ Expr source_word(Expr lane) {
 
 Expr shifted_down(const Expr& word, int64_t count) { return binary(BinaryOp::shift_right, word, count); }
 
+Expr joined(std::span<const Expr> lanes, DataType word_type);
+
+/// One choice for the whole word, if each lane is chosen by the same condition and one side is constant, as padding is.
+Expr joined_choices(std::span<const Expr> lanes, DataType word_type) {
+  const auto* first = lanes.front().as<Select>();
+  std::vector<Expr> then;
+  std::vector<Expr> otherwise;
+  for (const Expr& lane : lanes) {
+    const auto* choice = lane.as<Select>();
+    if (!choice || !identical(choice->condition, first->condition) || choice->is_lazy != first->is_lazy) return {};
+    then.push_back(choice->then);
+    otherwise.push_back(choice->otherwise);
+  }
+  const auto is_number = [](const Expr& lane) { return lane.as<IntImm>() || lane.as<FloatImm>(); };
+  if (!std::ranges::all_of(then, is_number) && !std::ranges::all_of(otherwise, is_number)) return {};
+  return Select{first->condition, joined(then, word_type), joined(otherwise, word_type), first->is_lazy};
+}
+
 Expr joined(std::span<const Expr> lanes, DataType word_type) {
+  if (Expr chosen = with_stack_room([&] { return joined_choices(lanes, word_type); })) return chosen;
   const int width = lanes.front().type().bits;
   const Expr source = source_word(lanes.front());
   bool is_unchanged = source && source.type() == word_type;

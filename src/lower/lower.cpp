@@ -63,6 +63,7 @@ constexpr Step kLowering[] = {
     {"emulate_atomics", emulate_atomics, kOnlyGpus},
     {"widen_narrow_floats", widen_narrow_floats},
     {"expand_float_casts", expand_float_casts},
+    {"pack_local_arrays", pack_local_arrays, kOnlyGpus},
     {"pack_lanes", pack_lanes, kOnlyGpus},
     {"issue_async_copies", issue_async_copies, kOnlyGpus},
     {"arrange_kernel_memory", arrange_kernel_memory, kOnlyGpus},

@@ -45,6 +45,7 @@ Function mask_lazy_selects(const Function& function, const Target& target);
 Function emulate_atomics(const Function& function, const Target& target);
 Function widen_narrow_floats(const Function& function, const Target& target);
 Function expand_float_casts(const Function& function, const Target& target);
+Function pack_local_arrays(const Function& function, const Target& target);
 Function pack_lanes(const Function& function, const Target& target);
 Function issue_async_copies(const Function& function, const Target& target);
 Function pin_registers(const Function& function, const Target& target);

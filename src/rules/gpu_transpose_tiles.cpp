@@ -153,7 +153,12 @@ class TileBuilder {
   Stmt finish(int64_t lanes, int64_t unrolled_rounds) {
     const Stmt stores = rewrite(stores_at(map_, {}), [&](const Expr& expr) -> std::optional<Expr> {
       const auto copy = copies_.find(expr);
-      return copy == copies_.end() ? std::nullopt : std::optional(copy->second);
+      if (copy != copies_.end()) return copy->second;
+      // A tile is filled whole, so reading it needs no branch.
+      const auto* choice = expr.as<Select>();
+      if (!choice || !choice->is_lazy || !reads_only_tiles(choice->then) || !reads_only_tiles(choice->otherwise))
+        return std::nullopt;
+      return Select{choice->condition, choice->then, choice->otherwise};
     });
     const Stmt computation = each_lane(
         across_.size, along_.size, lanes,
@@ -184,6 +189,11 @@ class TileBuilder {
     Expr own;
     Expr is_in_tile;
   };
+
+  bool reads_only_tiles(const Expr& value) const {
+    const auto* load = value.as<Load>();
+    return is_speculatable(value) || (load && std::ranges::find(buffers_, load->buffer) != buffers_.end());
+  }
 
   Expr is_within(const Expr& position, const Axis& axis) const {
     return cut_ == 1 ? lt(position, axis.extent) : both(ge(position, 0), lt(position, axis.extent));

@@ -1,6 +1,7 @@
 #include "codegen/vulkan/values.h"
 
 #include "ir/intrinsic.h"
+#include "ir/operators.h"
 
 namespace treadle::vulkan {
 namespace {
@@ -29,8 +30,16 @@ constexpr std::string_view kFunctions =
     "min max abs floor ceil trunc roundEven sqrt fma isnan isinf bitCount findMSB floatBitsToInt "
     "floatBitsToUint intBitsToFloat uintBitsToFloat doubleBitsToInt64 doubleBitsToUint64 int64BitsToDouble "
     "uint64BitsToDouble packFloat2x16 unpackFloat2x16 unpackUint2x32 unpackDouble2x32 barrier "
-    "memoryBarrier groupMemoryBarrier atomicAdd atomicCompSwap from_half to_half opaque_zero shortfall divide "
-    "square_root truncated_remainder";
+    "memoryBarrier groupMemoryBarrier atomicAdd atomicCompSwap from_half to_half to_halves opaque_zero shortfall "
+    "divide square_root truncated_remainder";
+
+/// The float32 of which `word` holds the float16, or nothing.
+Expr rounded_to_half(const Expr& word) {
+  const auto* widened = word.as<Cast>();
+  const auto* bits = widened && widened->value.type() == uint_type(16) ? widened->value.as<Reinterpret>() : nullptr;
+  const auto* rounded = bits && bits->value.type() == kFloat16 ? bits->value.as<Cast>() : nullptr;
+  return rounded && rounded->value.type() == kFloat32 ? rounded->value : Expr();
+}
 
 }  // namespace
 
@@ -78,6 +87,19 @@ std::optional<Code> GlslValues::convert(DataType to, DataType from, const Code& 
   }
   define_function("float from_half(int bits)", "return float(unpackFloat2x16(uint(bits)).x);");
   return call_to("from_half", {value});
+}
+
+// One instruction rounds two numbers, and is quicker than the one that rounds one.
+std::optional<Code> GlslValues::in_one_step(const Binary& node, FunctionRef<Code(const Expr&)> code) {
+  const auto* raised = node.op == BinaryOp::bit_or && node.a.type() == kUInt32 ? node.b.as<Binary>() : nullptr;
+  if (!raised || raised->op != BinaryOp::shift_left || !is_constant(raised->b, 16)) return std::nullopt;
+  const Expr low = rounded_to_half(node.a);
+  const Expr high = rounded_to_half(raised->a);
+  if (!low || !high) return std::nullopt;
+  require("shader_explicit_arithmetic_types_float16");
+  define_function("uint to_halves(float low, float high)",
+                  "return packFloat2x16(f16vec2(low, high)) | uint(opaque_zero);");
+  return call_to("to_halves", {code(low), code(high)});
 }
 
 Code GlslValues::reinterpret(DataType to, DataType from, const Code& value) {

@@ -20,6 +20,7 @@ class GlslValues : public c::Dialect {
   std::optional<c::Code> convert(DataType to, DataType from, const c::Code& value) override;
   c::Code reinterpret(DataType to, DataType from, const c::Code& value) override;
   std::optional<c::Code> operate(BinaryOp op, DataType type, const c::Code& a, const c::Code& b) override;
+  std::optional<c::Code> in_one_step(const Binary& node, FunctionRef<c::Code(const Expr&)> code) override;
   c::Code intrinsic(const Call& call, const std::vector<c::Code>& operands) override;
   bool lacks(Intrinsic function, DataType type) const override;
 
