@@ -29,6 +29,9 @@ constexpr int64_t kRegistersOfProcessor = 1 << 16;
 /// Of one thread: its rows, and the points of one round's straight-line code.
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kMostPoints = 256;
+/// Code is also repeated as a team combines each row's totals, and for each way to treat a row of symbolic length.
+constexpr int64_t kJoinsOfRow = 12;
+constexpr int64_t kKernelsForAnyLength = 3;
 /// The rows of a cell that share a load: of the largest input, and of a smaller one.
 constexpr int64_t kMostSharingRows = 8;
 constexpr int64_t kRepeatedRows = 4;
@@ -55,6 +58,21 @@ int64_t power_above(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(value, 1)));
 }
 
+/// The code that takes a term into the totals of each pass, with their loads and stores.
+int64_t join_size(const Chain& chain) {
+  constexpr int64_t kSizeOfUpdate = 4;
+  int64_t size = 1;
+  for (const Pass& pass : chain.passes) {
+    if (pass.totals.empty()) continue;
+    std::vector<Expr> others;
+    others.reserve(pass.totals.size());
+    for (const Var& total : pass.totals) others.emplace_back(Var("other", total.type()));
+    for (const Expr& joined : pass.join({pass.totals.begin(), pass.totals.end()}, others))
+      size += code_size(joined) + kSizeOfUpdate;
+  }
+  return size;
+}
+
 /// Cuts the axes into cells, by the way in which the chain goes through memory.
 class Cutter {
  public:
@@ -71,7 +89,10 @@ class Cutter {
       size += code_size(value);
     }
     for (const Store& store : chain.passes.back().stores) note({store.buffer, store.indices});
-    room_ = std::min(power_below(kLargeCodeSize / size), kMostPoints);
+    const int64_t joins = join_size(chain);
+    const int64_t copies = as_int(analyzer.simplify(point_count(chain.columns))) ? 1 : kKernelsForAnyLength;
+    room_ = std::min(power_below(kLargeCodeSize / ((size + joins) * copies)), kMostPoints);
+    most_rows_ = std::min(power_below(kLargeCodeSize / (kJoinsOfRow * joins * copies)), kMostRows);
     const auto largest = std::ranges::max_element(accesses_, {}, [&](const Access& each) { return footprint(each); });
     if (largest != accesses_.end()) main_ = *largest;
   }
@@ -205,7 +226,7 @@ class Cutter {
   /// Gives a cell several points of each axis of the rows that some load does not move along.
   void share_loads() {
     const auto widen = [&](Cut& cut, int64_t most) {
-      most = std::min({most, room_, kMostRows / points_in_cell(mapping_.rows)});
+      most = std::min({most, room_, most_rows_ / points_in_cell(mapping_.rows)});
       const int64_t extent = std::max<int64_t>(extent_of(cut), 1);
       cut.span = take(ceiling(extent, ceiling(extent, std::max<int64_t>(most, 1))));
     };
@@ -236,6 +257,7 @@ class Cutter {
   std::vector<Access> accesses_;  // that move along the columns
   Access main_;                   // the largest of them
   int64_t room_ = 1;
+  int64_t most_rows_ = 1;
   Mapping mapping_;
 };
 
