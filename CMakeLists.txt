@@ -1,10 +1,15 @@
 cmake_minimum_required(VERSION 3.26)
-project(treadle LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+project(treadle VERSION ${version} LANGUAGES C CXX)
 
 option(TREADLE_PYTHON "Build the Python module" ON)
 option(TREADLE_TESTS "Build the C++ tests" OFF)
 option(TREADLE_SANITIZE "Build with ASan and UBSan, which needs Clang" OFF)
 
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -23,7 +28,8 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # g++ 12 sees uninitialised reads in every move of a std::variant.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-add_link_options(-Wl,--gc-sections)
+# The cache of compiled code tells one build from another by its id.
+add_link_options(-Wl,--gc-sections,--build-id)
 
 if(TREADLE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -1,6 +1,7 @@
 // Compiled modules as Python callables. A call of one takes a fraction of a microsecond, so it goes straight through
 // the type's call slot, and allocates only for tensors that must be asked for a DLPack capsule.
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,12 +9,14 @@
 #include <cmath>
 #include <numeric>
 
+#include "driver/export.h"
 #include "explanation.h"
 #include "foreign_tensor.h"
 #include "launch_description.h"
 #include "registry.h"
 #include "runtime/bind_arguments.h"
 #include "runtime/function.h"
+#include "runtime/stored/format.h"
 #include "runtime/timing.h"
 #include "support/error.h"
 
@@ -112,11 +115,7 @@ struct Executable {
     throw ArgumentError("there is no function named `{}`", name).help("the functions are: {}", join(names()));
   }
 
-  std::string source() const {
-    std::vector<std::string_view> sources;
-    for (const auto& function : module->functions) sources.emplace_back(function->program().source);
-    return join(sources, "\n");
-  }
+  std::string source() const { return module->source(); }
 
   void require_entry() const {
     if (entry) return;
@@ -135,6 +134,10 @@ struct Executable {
         .help("choose one of {} by name, as in `executable[name].explain()`", join(names()));
   }
 
+  void export_library(const std::filesystem::path& path) const {
+    treadle::export_library({module->functions, entry ? entry->signature().name : ""}, path);
+  }
+
   void call(nb::handle positional, nb::handle named) const {
     require_entry();
     if (named && nb::len(named) != 0)
@@ -149,6 +152,25 @@ struct Executable {
     call.run(stream);
   }
 };
+
+Executable executable_of(runtime::Module module) {
+  auto entry = module.find(module.entry);
+  return {std::make_shared<const runtime::Module>(std::move(module)), std::move(entry)};
+}
+
+/// The entry is that of the first part that has one.
+Executable join_executables(const std::vector<Executable>& parts) {
+  runtime::Module whole;
+  for (const auto& [module, entry] : parts) {
+    for (const auto& function : module->functions) {
+      const std::string& name = function->signature().name;
+      if (whole.find(name)) throw ArgumentError("two functions are named `{}`", name).help("give each its own name");
+      whole.functions.push_back(function);
+    }
+    if (entry && whole.entry.empty()) whole.entry = entry->signature().name;
+  }
+  return executable_of(std::move(whole));
+}
 
 /// Sets Python's error from the exception being handled, by throwing it again where nanobind will translate it.
 void raise_in_python() noexcept {
@@ -236,10 +258,7 @@ void bind_timing(nb::module_& module) {
 
 }  // namespace
 
-nb::object make_executable(runtime::Module module) {
-  auto entry = module.find(module.entry);
-  return nb::cast(Executable{std::make_shared<const runtime::Module>(std::move(module)), std::move(entry)});
-}
+nb::object make_executable(runtime::Module module) { return nb::cast(executable_of(std::move(module))); }
 
 void bind_executable(nb::module_& module) {
   bind_timing(module);
@@ -258,6 +277,12 @@ void bind_executable(nb::module_& module) {
       .def_prop_ro(
           "entry_name", [](const Executable& self) { return self.entry ? self.entry->signature().name : ""; },
           "Empty if there is no entry function.")
+      .def_prop_ro("_has_gpu_functions",
+                   [](const Executable& self) {
+                     return std::ranges::any_of(self.module->functions, [](const auto& function) {
+                       return function->device_kind() != Device::Kind::cpu;
+                     });
+                   })
       .def_prop_ro("source", &Executable::source, nb::call_guard<nb::gil_scoped_release>(),
                    "The generated code: LLVM IR, CUDA C, OpenCL C, GLSL or Metal Shading Language.")
       .def("explain", &Executable::explain, nb::sig("def explain(self, /, **sizes: int) -> Explanation"),
@@ -265,11 +290,19 @@ void bind_executable(nb::module_& module) {
       .def("describe_launches", &Executable::describe_launches,
            nb::sig("def describe_launches(self, *arguments: object) -> dict[str, typing.Any]"),
            "For Metal: the source and the launches that a call with such arguments needs, as data that suits JSON.")
+      .def("export_library", &Executable::export_library, "path"_a, nb::call_guard<nb::gil_scoped_release>(),
+           "Compiles every variant into one file, for `load_module` and for C. Its header is `path` and then \".h\".")
       .def("time_evaluator", make_time_evaluator, "func_name"_a, "dev"_a, "number"_a = 10, "repeat"_a = 1,
            "min_repeat_ms"_a = 0.0,
            "A timer that takes `repeat` measurements of `number` calls, or of enough to fill `min_repeat_ms`.")
       .def("__repr__",
            [](const Executable& self) { return fmt::format("<treadle.Executable: {}>", join(self.names())); });
+  module.def(
+      "load_module",
+      [](const std::filesystem::path& path) { return executable_of(runtime::stored::load_library(path)); }, "path"_a,
+      nb::call_guard<nb::gil_scoped_release>(),
+      "Loads what `export_library` wrote. It holds machine code, so load only a file that you trust.");
+  module.def("join_executables", join_executables, "parts"_a);
 }
 
 }  // namespace treadle::python

@@ -58,6 +58,10 @@ void bind_explanation(nb::module_& module) {
 }
 
 nb::object explain(const runtime::Module& module, const std::string& function, const nb::kwargs& sizes) {
+  if (!module.recipes.contains(function)) {
+    throw ArgumentError("`{}` comes from a library, which does not say how it was compiled", function)
+        .help("call `explain` on the executable that was exported");
+  }
   std::map<std::string, int64_t> values;
   for (const auto [name, value] : sizes) {
     const auto key = nb::cast<std::string>(name);

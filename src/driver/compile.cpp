@@ -1,6 +1,8 @@
 #include "driver/compile.h"
 
 #include "codegen/llvm/jit.h"
+#include "driver/cache/cache.h"
+#include "driver/cache/key.h"
 #include "driver/gpus.h"
 #include "driver/inline_calls.h"
 #include "driver/recipe.h"
@@ -9,24 +11,43 @@
 namespace treadle {
 namespace {
 
-runtime::Program generate(Lowered lowered, const Target& target, const CompileOptions& options) {
-  runtime::Program program;
-  if (!lowered.kernels.empty() && target.is_gpu()) {
-    program = gpu_back_end(target.kind).generate(lowered.kernels, target, options);
-  } else if (!lowered.kernels.empty()) {
-    CpuCode code = compile_for_cpu(lowered.kernels, target);
-    program = {.kernels = std::move(code.kernels), .source = std::move(code.source)};
-  }
-  program.plan = std::move(lowered.plan);
-  return program;
-}
-
-runtime::Program build(const Recipe& recipe, const Assumptions& assumptions) {
+Lowered lower_variant(const Recipe& recipe, const Assumptions& assumptions) {
   const auto schedule = [&](const Function& function) {
     return recipe.needs_schedule ? schedule_stages({function, recipe.target, recipe.options.choices}) : function;
   };
+  return recipe.lowered(assumptions, schedule, recipe.options.observer);
+}
+
+runtime::Program build(const Recipe& recipe, const Assumptions& assumptions) {
   const SiteScope here(recipe.function.site);
-  return generate(recipe.lowered(assumptions, schedule, recipe.options.observer), recipe.target, recipe.options);
+  auto [kernels, plan] = lower_variant(recipe, assumptions);
+  const Target& target = recipe.target;
+  runtime::Program program;
+  if (!kernels.empty()) {
+    program = target.is_gpu() ? gpu_back_end(target.kind).generate(kernels, target, recipe.options)
+                              : compile_for_cpu(kernels, target);
+  }
+  if (program.kernels.empty()) program.kernels = runtime::make_kernels(program.code);
+  program.plan = std::move(plan);
+  return program;
+}
+
+runtime::Program fetch_or_build(const std::shared_ptr<const Recipe>& recipe, const Assumptions& assumptions) {
+  const std::optional<Cache> cache = Cache::from_environment();
+  const std::optional<std::string> key = cache ? cache_key(*recipe, assumptions) : std::nullopt;
+  if (std::optional<runtime::Program> found = key ? cache->find(*key) : std::nullopt) {
+    // CUDA is the only kind that is both cached and simulated.
+    found->for_simulator = std::make_shared<runtime::LazyProgram>([=] {
+      auto [kernels, plan] = lower_variant(*recipe, assumptions);
+      runtime::Program program = simulate_cuda(kernels);
+      program.plan = std::move(plan);
+      return program;
+    });
+    return *std::move(found);
+  }
+  runtime::Program program = build(*recipe, assumptions);
+  if (key && program.why_unstorable.empty()) cache->keep(*key, program);
+  return program;
 }
 
 void add_function(const Function& function, const Target& target, const CompileOptions& options,
@@ -35,8 +56,8 @@ void add_function(const Function& function, const Target& target, const CompileO
   const auto recipe = std::make_shared<Recipe>(recipe_for(function, target, options));
   std::vector<runtime::Variant> variants;
   for (const Assumptions& assumptions : recipe->variants()) {
-    variants.push_back(
-        {guard_of(assumptions, recipe->function, recipe->interface), [=] { return build(*recipe, assumptions); }});
+    variants.push_back({guard_of(assumptions, recipe->function, recipe->interface),
+                        [=] { return fetch_or_build(recipe, assumptions); }});
   }
   const auto device = target.is_gpu() ? gpu_back_end(target.kind).device : runtime::Device::Kind::cpu;
   auto compiled = std::make_shared<const runtime::Function>(recipe->interface.signature, device, std::move(variants));

@@ -2,6 +2,7 @@
 
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/nvrtc.h"
+#include "driver/cache/build_identity.h"
 #include "driver/gpus.h"
 #include "simulate/device.h"
 #include "simulate/kernel.h"
@@ -63,9 +64,20 @@ runtime::Program generate_cuda(const std::vector<Function>& kernels, const Targe
                                const CompileOptions& options) {
   const CudaSource source = emit_cuda(kernels, target);
   CudaBuild build = build_cuda(source.text, target, options.cuda_callbacks);
-  return {.kernels = runtime::make_cuda_kernels(std::move(build.image), source.kernel_names),
-          .simulated_kernels = simulate::make_kernels(kernels, build.why_foreign, simulate::gpu_properties()),
-          .source = std::move(build.source)};
+  const bool has_image = !build.image.empty();
+  return {.simulated_kernels = simulate::make_kernels(kernels, build.why_foreign, simulate::gpu_properties()),
+          .source = std::move(build.source),
+          .code = runtime::CudaCode{std::move(build.image), source.kernel_names},
+          .why_unstorable = has_image ? "" : "it was compiled without NVRTC; run `pip install 'treadle[cuda]'`"};
+}
+
+std::optional<std::string> cuda_circumstances(const Target& /*target*/, const CompileOptions& options) {
+  if (options.cuda_callbacks.postprocess || options.cuda_callbacks.compile || !has_nvrtc()) return std::nullopt;
+  return build_identity(nvrtc_address());
+}
+
+runtime::Program simulate_cuda(const std::vector<Function>& kernels) {
+  return {.simulated_kernels = simulate::make_kernels(kernels, "", simulate::gpu_properties())};
 }
 
 }  // namespace treadle

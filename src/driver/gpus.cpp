@@ -14,11 +14,14 @@ Target resolve_by_device(Target target) {
   return target;
 }
 
+std::optional<std::string> nothing_else(const Target&, const CompileOptions&) { return ""; }
+std::optional<std::string> never_cached(const Target&, const CompileOptions&) { return std::nullopt; }
+
 constexpr GpuBackEnd kBackEnds[] = {
-    {TargetKind::cuda, DeviceKind::cuda, resolve_cuda, generate_cuda},
-    {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_opencl},
-    {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_vulkan},
-    {TargetKind::metal, DeviceKind::metal, resolve_metal, generate_metal},
+    {TargetKind::cuda, DeviceKind::cuda, resolve_cuda, generate_cuda, cuda_circumstances},
+    {TargetKind::opencl, DeviceKind::opencl, resolve_by_device, generate_opencl, nothing_else},
+    {TargetKind::vulkan, DeviceKind::vulkan, resolve_by_device, generate_vulkan, vulkan_circumstances},
+    {TargetKind::metal, DeviceKind::metal, resolve_metal, generate_metal, never_cached},
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ runtime::Program generate_metal(const std::vector<Function>& kernels, const Targ
   const runtime::GpuProperties limits{target, fmt::format("the target `{}`", target)};
   return {.simulated_kernels = simulate::make_kernels(kernels, "", limits),
           .source = std::move(source.text),
-          .interface = std::make_shared<runtime::SourceInterface>(std::move(source.kernels), limits)};
+          .interface = std::make_shared<runtime::SourceInterface>(std::move(source.kernels), limits),
+          .why_unstorable = "treadle has no runtime for Metal; ship `source`, and what `describe_launches` gives"};
 }
 
 }  // namespace treadle

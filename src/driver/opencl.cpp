@@ -8,7 +8,7 @@ namespace treadle {
 runtime::Program generate_opencl(const std::vector<Function>& kernels, const Target& target,
                                  const CompileOptions& /*options*/) {
   const runtime::OpenClSource source = emit_opencl(kernels, target);
-  return {.kernels = runtime::make_opencl_kernels(source), .source = source.text};
+  return {.source = source.text, .code = source};
 }
 
 }  // namespace treadle

@@ -5,15 +5,26 @@
 
 #include "codegen/vulkan/drivers.h"
 #include "codegen/vulkan/glslang.h"
+#include "driver/cache/build_identity.h"
 #include "driver/gpus.h"
 
 namespace treadle {
 namespace {
 
-/// Into the folder that TREADLE_SPIRV_DIR names, if it is set.
-void save_module(const runtime::vulkan::Shader& shader) {
+/// Null unless the user wants each module saved.
+const char* spirv_folder() {
   const char* const folder = std::getenv("TREADLE_SPIRV_DIR");  // NOLINT(concurrency-mt-unsafe)
-  if (!folder || *folder == 0) return;
+  return folder && *folder != 0 ? folder : nullptr;
+}
+
+bool is_for_lavapipe(const Target& target) {
+  const std::optional<runtime::GpuProperties> device = properties_for(target);
+  return device && device->name.starts_with("llvmpipe");
+}
+
+void save_module(const runtime::vulkan::Shader& shader) {
+  const char* const folder = spirv_folder();
+  if (!folder) return;
   const std::string_view bytes(reinterpret_cast<const char*>(shader.code.data()), shader.code.size() * 4);
   const std::string path = fmt::format("{}/{}-{:016x}.spv", folder, shader.name, std::hash<std::string_view>()(bytes));
   if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) {
@@ -25,19 +36,25 @@ void save_module(const runtime::vulkan::Shader& shader) {
 
 runtime::Program generate_vulkan(const std::vector<Function>& kernels, const Target& target,
                                  const CompileOptions& /*options*/) {
-  const std::optional<runtime::GpuProperties> device = properties_for(target);
-  const bool is_lavapipe = device && device->name.starts_with("llvmpipe");
+  const bool is_lavapipe = is_for_lavapipe(target);
   runtime::Program program;
+  auto& shaders = program.code.emplace<runtime::VulkanCode>();
   for (const Function& kernel : kernels) {
     const SiteScope here(kernel.site);
     vulkan::GlslSource source = vulkan::emit_glsl(kernel, target, is_lavapipe);
     source.shader.code = vulkan::compile_spirv(source);
     if (is_lavapipe) vulkan::check_nesting_for_lavapipe(source.shader);
     save_module(source.shader);
-    program.kernels.push_back(runtime::vulkan::make_kernel(std::move(source.shader)));
+    shaders.push_back(std::move(source.shader));
     program.source += (program.source.empty() ? "" : "\n") + source.text;
   }
   return program;
+}
+
+std::optional<std::string> vulkan_circumstances(const Target& target, const CompileOptions& /*options*/) {
+  const std::optional<std::string> glslang = build_identity(vulkan::glslang_address());
+  if (spirv_folder() || !glslang) return std::nullopt;
+  return *glslang + (is_for_lavapipe(target) ? " for lavapipe" : "");
 }
 
 }  // namespace treadle

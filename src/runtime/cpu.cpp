@@ -1,4 +1,4 @@
-// The CPU as a device: its memory, its workspace cache and its kernels.
+// The CPU as a device: its memory and its workspace cache.
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "runtime/backend.h"
 #include "runtime/kernel.h"
-#include "support/error.h"
 
 namespace treadle::runtime {
 namespace {
@@ -106,31 +106,11 @@ class CpuBackend final : public Backend {
   }
 };
 
-class CpuKernel final : public Kernel {
- public:
-  CpuKernel(CpuEntry entry, std::vector<std::string> failures, std::shared_ptr<const void> code)
-      : entry_(entry), failures_(std::move(failures)), code_(std::move(code)) {}
-
-  void launch(const LaunchConfig& /*config*/, std::span<const uint64_t> arguments) const override {
-    if (const int32_t status = entry_(arguments.data())) throw ArgumentError("{}", failures_.at(status - 1));
-  }
-
- private:
-  CpuEntry entry_;
-  std::vector<std::string> failures_;
-  std::shared_ptr<const void> code_;
-};
-
 }  // namespace
 
 const Backend& cpu_backend() {
   static const Backend* const backend = new CpuBackend;  // never destroyed, as tensors may outlive static objects
   return *backend;
-}
-
-std::shared_ptr<const Kernel> make_cpu_kernel(CpuEntry entry, std::vector<std::string> failures,
-                                              std::shared_ptr<const void> code) {
-  return std::make_shared<CpuKernel>(entry, std::move(failures), std::move(code));
 }
 
 void* treadle_allocate(int64_t bytes) {

@@ -35,21 +35,22 @@ uint64_t hash_sizes(const Signature& signature, std::span<const uint64_t> frame)
 
 }  // namespace
 
-Function::Function(Signature signature, Device::Kind device_kind, std::vector<Variant> variants)
-    : signature_(std::move(signature)), device_kind_(device_kind), variants_(variants.size()) {
-  ensure(!variants.empty(), "a function has a variant");
-  for (size_t i = 0; i < variants.size(); ++i) static_cast<Variant&>(variants_[i]) = std::move(variants[i]);
+const Program& LazyProgram::get() const {
+  if (const Program* const built = built_) return *built;
+  const std::scoped_lock lock(building_);
+  if (!owned_) {
+    owned_ = std::make_unique<const Program>(build_());
+    built_ = owned_.get();
+  }
+  return *owned_;
 }
 
-const Program& Function::program(size_t variant) const {
-  LazyVariant& lazy = variants_.at(variant);
-  if (const Program* const built = lazy.built) return *built;
-  const std::scoped_lock lock(lazy.building);
-  if (!lazy.owned) {
-    lazy.owned = std::make_unique<const Program>(lazy.build());
-    lazy.built = lazy.owned.get();
+Function::Function(Signature signature, Device::Kind device_kind, std::vector<Variant> variants)
+    : signature_(std::move(signature)), device_kind_(device_kind) {
+  ensure(!variants.empty(), "a function has a variant");
+  for (auto& [guard, build] : variants) {
+    variants_.push_back({std::move(guard), std::make_unique<LazyProgram>(std::move(build))});
   }
-  return *lazy.owned;
 }
 
 void Function::operator()(std::span<const Argument> arguments, Stream stream) const {
@@ -68,10 +69,11 @@ Call::Call(const Function& function, std::span<const Argument> arguments, const 
 
 const Program* Call::choose_program(bool may_build) const {
   const auto holds = [&](const std::optional<Formula>& test) { return !test || evaluate(*test, frame_.span()) != 0; };
-  for (size_t index = 0; index < function_.variants_.size(); ++index) {
-    const Function::LazyVariant& variant = function_.variants_[index];
+  const auto ready = [&](const LazyProgram& lazy) { return may_build ? &lazy.get() : lazy.peek(); };
+  for (const Function::LazyVariant& variant : function_.variants_) {
     if (!holds(variant.guard)) continue;
-    const Program* const program = may_build ? &function_.program(index) : variant.built.load();
+    const Program* program = ready(*variant.program);
+    if (program && device_.is_simulated() && program->for_simulator) program = ready(*program->for_simulator);
     if (!program || holds(program->plan.requirement)) return program;
   }
   throw ArgumentError("`{}` was not compiled for arguments of these sizes and alignments", function_.signature_.name);
@@ -108,6 +110,12 @@ void Call::run(Stream stream) {
 std::shared_ptr<const Function> Module::find(std::string_view name) const {
   const auto found = std::ranges::find_if(functions, [&](const auto& one) { return one->signature().name == name; });
   return found == functions.end() ? nullptr : *found;
+}
+
+std::string Module::source() const {
+  std::vector<std::string_view> sources;
+  for (const auto& function : functions) sources.emplace_back(function->program().source);
+  return join(sources, "\n");
 }
 
 }  // namespace treadle::runtime

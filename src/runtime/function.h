@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "runtime/argument.h"
-#include "runtime/kernel.h"
+#include "runtime/code.h"
 #include "runtime/plan.h"
 #include "runtime/registry.h"
 #include "runtime/small_buffer.h"
@@ -22,6 +22,7 @@ struct Recipe;
 namespace treadle::runtime {
 
 struct SourceInterface;
+class LazyProgram;
 
 struct Program {
   Plan plan;
@@ -29,14 +30,33 @@ struct Program {
   Kernels simulated_kernels;  ///< the same, for tensors on a simulated device
   std::string source;
   std::shared_ptr<const SourceInterface> interface;  ///< for an application that launches the source itself
+  Code code;                                         ///< what `kernels` were made from
+  std::string why_unstorable;                        ///< empty unless `code` could not give them again
+  /// Runs on a simulated device in this one's place. A program from a file has one, as it lacks `simulated_kernels`.
+  std::shared_ptr<const LazyProgram> for_simulator;
+};
+
+/// Built at first need, on any thread. If that throws, so does the call, and the next one tries again.
+class LazyProgram {
+ public:
+  explicit LazyProgram(std::function<Program()> build) : build_(std::move(build)) {}
+
+  const Program& get() const;
+  /// Null until it has been built.
+  const Program* peek() const { return built_; }
+
+ private:
+  std::function<Program()> build_;
+  mutable std::mutex building_;
+  mutable std::unique_ptr<const Program> owned_;
+  mutable std::atomic<const Program*> built_ = nullptr;
 };
 
 /// One way to run a function, for the calls that meet its guard and its plan's requirement.
 struct Variant {
   /// Over the signature's slots, tensors' addresses included. Empty: always true.
   std::optional<Formula> guard;
-  /// Called at first need, on any thread. If it throws, so does that call, and the next one tries again.
-  std::function<Program()> build;
+  std::function<Program()> build;  ///< as for a `LazyProgram`
 };
 
 /// Any number of threads may call one function at once.
@@ -48,9 +68,10 @@ class Function {
   const Signature& signature() const { return signature_; }
   Device::Kind device_kind() const { return device_kind_; }
   size_t variant_count() const { return variants_.size(); }
+  const std::optional<Formula>& guard(size_t variant) const { return variants_.at(variant).guard; }
 
   /// Builds the variant unless that has been done.
-  const Program& program(size_t variant = 0) const;
+  const Program& program(size_t variant = 0) const { return variants_.at(variant).program->get(); }
 
   /// Checks the arguments and runs. See `Call`.
   void operator()(std::span<const Argument> arguments, Stream stream = nullptr) const;
@@ -58,15 +79,14 @@ class Function {
  private:
   friend class Call;
 
-  struct LazyVariant : Variant {
-    std::mutex building;
-    std::unique_ptr<const Program> owned;
-    std::atomic<const Program*> built = nullptr;
+  struct LazyVariant {
+    std::optional<Formula> guard;
+    std::unique_ptr<const LazyProgram> program;
   };
 
   Signature signature_;
   Device::Kind device_kind_;
-  mutable std::vector<LazyVariant> variants_;
+  std::vector<LazyVariant> variants_;
   /// A hash of the sizes and integers of the last call that was seen to be brief.
   mutable std::atomic<uint64_t> brief_sizes_ = 0;
   mutable std::atomic<unsigned> brief_calls_ = 0;  ///< only roughly, if threads race
@@ -103,7 +123,7 @@ class Call {
   bool is_brief_ = false;
 };
 
-/// What one compile gives.
+/// What one compile gives, or one library holds.
 struct Module {
   std::vector<std::shared_ptr<const Function>> functions;
   std::string entry;  ///< the name of the function that a call of the module runs; empty if there is none
@@ -112,6 +132,8 @@ struct Module {
 
   /// By the name in its signature. Null if there is no such function.
   std::shared_ptr<const Function> find(std::string_view name) const;
+  /// Of each function's first variant.
+  std::string source() const;
 };
 
 }  // namespace treadle::runtime

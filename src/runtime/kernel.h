@@ -35,10 +35,6 @@ using Kernels = std::vector<std::shared_ptr<const Kernel>>;
 /// Returns 0, or one more than the index of the reason for which it failed.
 using CpuEntry = int32_t (*)(const uint64_t* arguments);
 
-/// `code` keeps the entry's memory alive.
-std::shared_ptr<const Kernel> make_cpu_kernel(CpuEntry entry, std::vector<std::string> failures,
-                                              std::shared_ptr<const void> code);
-
 /// `image` is a cubin or PTX. It is loaded on each device at its first launch there, so this needs no driver.
 Kernels make_cuda_kernels(std::string image, const std::vector<std::string>& names);
 

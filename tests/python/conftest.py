@@ -10,6 +10,7 @@ from targets import GPU_CASES, TARGET_CASES, VULKAN_CHECKS, lack_named_by
 import treadle as td
 
 os.environ.setdefault("TREADLE_VERIFY", "1")  # check the IR after every pass
+os.environ.setdefault("TREADLE_CACHE", "0")  # leave the user's cache alone
 
 # With no GPU, the cases for `cuda` run on the simulator.
 td.simulate("metal" if td.cuda().exist and not td.cuda().is_simulated else "cuda,metal")

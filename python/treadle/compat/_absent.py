@@ -4,7 +4,7 @@ _GRAPHS = "treadle compiles tensor functions, not graphs; write each one with `t
 _SEARCH = "compile the function with no schedule, and it gets one; or write one with `tvm.tir.Schedule`"
 _LIBRARIES = "register a Python function that calls the library, and use `call_packed`"
 _REMOTE = "run the program on the machine that has the device"
-_LINKING = "treadle compiles in the process that runs the code; call `tvm.compile` there"
+_LINKING = "treadle needs no other compiler; `export_library` writes a file that `load_module` and C programs read"
 
 # These import, as does anything inside them, so that a program fails only where it uses one.
 MODULES = {
@@ -14,7 +14,7 @@ MODULES = {
     **dict.fromkeys(["tvm.autotvm", "tvm.auto_scheduler", "tvm.meta_schedule", "tvm.s_tir.meta_schedule"], _SEARCH),
     **dict.fromkeys(["tvm.rpc", "tvm.micro", "tvm.contrib.hexagon", "tvm.contrib.ndk"], _REMOTE),
     **{f"tvm.contrib.{name}": _LIBRARIES for name in ("cblas", "cublas", "cudnn", "cutlass", "mkl", "random")},
-    **{f"tvm.{folder}.{name}": _LINKING for folder in ("contrib", "support") for name in ("cc", "clang")},
+    **dict.fromkeys(["tvm.contrib.clang", "tvm.support.clang"], _LINKING),
     "tvm.contrib.download": "use `urllib.request`",
     "tvm.te.hybrid": "write the function with `tvm.script`",
 }
@@ -22,7 +22,6 @@ MODULES = {
 # By the name's last part, since most are in several modules.
 _NAMES = {
     "gradient": "write the derivative with `tvm.te.compute`",
-    "load_module": _LINKING,
     "call_llvm_intrin": "use the math functions, or `call_extern`",
     "call_llvm_pure_intrin": "use the math functions, or `call_pure_extern`",
     "register_intrin_lowering": "call the function by `call_pure_extern`",
@@ -41,6 +40,7 @@ _NAMES = {
 
 # For any other name in one of these modules.
 _MEMBERS = {
+    "cc": _LINKING,
     "transform": "`tvm.compile` does all the lowering, and a pass of your own is made by `prim_func_pass`",
     "gpu": "`Fallback` takes any function, and so does `tvm.compile`",
 }

@@ -1,5 +1,6 @@
 """TVM's functions and methods, where they take other arguments or have other names than ours."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,8 @@ from treadle import _core, te
 from treadle.compat._calls import GlobalVar
 from treadle.compat._devices import AnyDevice, usable
 from treadle.compat._passes import PassContext, with_users_passes
+
+FilePath = str | os.PathLike[str]
 
 
 class DeviceModule:
@@ -21,14 +24,19 @@ class DeviceModule:
 
     get_source = inspect_source
 
+    def save(self, file_name: FilePath, fmt: str = "") -> None:
+        self._host.export_library(file_name)
+
+    write_to_file = save
+
 
 class Module(td.Executable):
     """What TVM's `build` and `compile` return."""
 
     @property
     def imports(self) -> list[DeviceModule]:
-        """Our host side is a plan with no source, so a source with GPU kernels is all device code."""
-        return [DeviceModule(self)] if "__global__ void" in self.source else []
+        """Our host side is a plan with no source, so a GPU's source is all device code."""
+        return [DeviceModule(self)] if self._has_gpu_functions else []
 
     imported_modules = imports
 
@@ -46,6 +54,33 @@ class Module(td.Executable):
         return self.source
 
     get_source = inspect_source
+
+    def export_library(self, file_name: FilePath, *tools: object, **options: object) -> None:  # type: ignore[override]
+        """It runs no compiler or linker, so those and their options are not used."""
+        super().export_library(file_name)
+
+    def save(self, file_name: FilePath, fmt: str = "") -> None:
+        """The whole library, whatever the file is called."""
+        self.export_library(file_name)
+
+    write_to_file = save
+
+    def import_module(self, module: "Module | DeviceModule") -> None:
+        """A saved module has its device code already."""
+        if not isinstance(module, td.Executable | DeviceModule):
+            raise td.ArgumentError(f"`import_module` takes a module, not a {type(module).__name__}")
+
+
+def load_module(path: FilePath, fmt: str = "") -> Module:
+    return Module(td.load_module(path))
+
+
+def create_shared(
+    output: FilePath, objects: FilePath | Iterable[FilePath], *options: object, **more_options: object
+) -> None:
+    """Joins what `save` wrote into one library."""
+    paths = [objects] if isinstance(objects, str | os.PathLike) else objects
+    _core.join_executables([td.load_module(path) for path in paths]).export_library(output)
 
 
 def compile(mod: Any, target: Any = None, *, relax_pipeline: object = None, tir_pipeline: object = None) -> Module:

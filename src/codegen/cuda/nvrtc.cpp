@@ -160,6 +160,11 @@ std::string nvrtc_version() {
   return nvrtc ? fmt::format("{}.{}", nvrtc->major, nvrtc->minor) : "";
 }
 
+const void* nvrtc_address() {
+  const Nvrtc* nvrtc = loader().get();
+  return nvrtc ? reinterpret_cast<const void*>(nvrtc->compile) : nullptr;
+}
+
 void add_nvrtc_folder(std::string folder) { loader().add_folder(std::move(folder)); }
 
 }  // namespace treadle

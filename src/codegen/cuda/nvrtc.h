@@ -23,6 +23,8 @@ inline std::string compile_cubin(const std::string& source, const Target& target
 bool has_nvrtc();
 /// Like "13.0". Empty if there is no NVRTC.
 std::string nvrtc_version();
+/// Some address in its library. Null if there is no NVRTC.
+const void* nvrtc_address();
 
 /// Looks for NVRTC in `folder` before the usual places. It has no effect once NVRTC is loaded.
 void add_nvrtc_folder(std::string folder);

@@ -1,4 +1,4 @@
-# Defines treadle_llvm: LLVM's headers, the static libraries that the JIT needs, and SLEEF.
+# Defines treadle_llvm: LLVM's headers, and the static libraries that make machine code.
 # Set LLVM_DIR to choose an installation. Otherwise the oldest that will do is taken, as it is the best tested.
 
 if(NOT LLVM_DIR)
@@ -15,8 +15,6 @@ if(LLVM_VERSION_MAJOR LESS 19)
   message(FATAL_ERROR "treadle needs LLVM 19 or later, but found ${LLVM_VERSION}. Install llvm-19-dev, or set LLVM_DIR.")
 endif()
 
-find_library(SLEEF_LIBRARY sleef REQUIRED)
-
 add_library(treadle_llvm INTERFACE)
 target_include_directories(treadle_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(treadle_llvm INTERFACE LLVMOrcJIT LLVMPasses LLVM${LLVM_NATIVE_ARCH}CodeGen ${SLEEF_LIBRARY})
+target_link_libraries(treadle_llvm INTERFACE LLVMPasses LLVM${LLVM_NATIVE_ARCH}CodeGen)

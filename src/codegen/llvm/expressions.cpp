@@ -4,10 +4,10 @@
 
 #include <numeric>
 
-#include "codegen/llvm/symbols.h"
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "runtime/cpu_symbols.h"
 #include "support/stack.h"
 
 namespace treadle::cpu {
@@ -160,7 +160,7 @@ Value* ExprEmitter::emit_call(const Call& call) {
 
 Value* ExprEmitter::emit_extern_call(const Call& call) {
   const std::string& name = call.operands[0].as<StringImm>()->value;
-  if (!find_function(name)) {
+  if (!runtime::find_function(name)) {
     throw ProgramError("no C function named `{}` is loaded in this process", name)
         .help("load its library before compiling, with `ctypes.CDLL(path, ctypes.RTLD_GLOBAL)`");
   }

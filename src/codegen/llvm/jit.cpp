@@ -1,4 +1,4 @@
-// From kernels to callable code: emit, optimise, make an object file, and link it into this process.
+// From kernels to machine code: emit, optimise, make an object file, and link it.
 
 #include "codegen/llvm/jit.h"
 
@@ -6,19 +6,15 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
-#if LLVM_VERSION_MAJOR >= 20
-#include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
-#endif
-
-#include <mutex>
+#include <llvm/Support/Error.h>
 
 #include "codegen/llvm/emit.h"
 #include "codegen/llvm/expand.h"
-#include "codegen/llvm/symbols.h"
+#include "codegen/llvm/link.h"
 #include "support/stack.h"
 
 namespace treadle {
@@ -38,12 +34,6 @@ constexpr int kMostLoadsInARow = 128;
 
 void check(llvm::Error error) {
   if (error) throw DeviceError("LLVM has failed: {}", llvm::toString(std::move(error)));
-}
-
-template <class T>
-T checked(llvm::Expected<T> result) {
-  check(result.takeError());
-  return std::forward<T>(*result);
 }
 
 /// A code generator for one processor. It is slow to set up and unsafe to share, so each thread keeps its own.
@@ -75,14 +65,15 @@ class Machine {
     check(llvm::unwrap(LLVMRunPasses(llvm::wrap(&module), passes.c_str(), machine_.get(), options.get())));
   }
 
-  std::unique_ptr<llvm::MemoryBuffer> make_object(llvm::Module& module) const {
+  std::string make_object(llvm::Module& module) const {
     char* problem = nullptr;
     LLVMMemoryBufferRef object = nullptr;
     const bool failed = LLVMTargetMachineEmitToMemoryBuffer(machine_.get(), llvm::wrap(&module), LLVMObjectFile,
                                                             &problem, &object) != 0;
     const Owned<char*, LLVMDisposeMessage> message(problem);
     if (failed) throw DeviceError("LLVM has failed: {}", problem);
-    return std::unique_ptr<llvm::MemoryBuffer>(llvm::unwrap(object));
+    const Owned<LLVMMemoryBufferRef, LLVMDisposeMemoryBuffer> owner(object);
+    return {LLVMGetBufferStart(object), LLVMGetBufferSize(object)};
   }
 
  private:
@@ -91,55 +82,6 @@ class Machine {
 
   std::string triple_;
   Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine_;  // none for a foreign target
-};
-
-/// One object file, linked into this process. Each has its own namespace, and is unloaded when this ends.
-class LoadedCode {
- public:
-  LoadedCode() {
-    const std::scoped_lock lock(linker().mutex);
-    library_ = &checked(linker().jit->createJITDylib(std::to_string(linker().libraries_made++)));
-  }
-
-  ~LoadedCode() {  // NOLINT(bugprone-exception-escape): the constructor has made the linker
-    const std::scoped_lock lock(linker().mutex);
-    llvm::consumeError(linker().jit->getExecutionSession().removeJITDylib(*library_));
-  }
-
-  LoadedCode(const LoadedCode&) = delete;
-  LoadedCode& operator=(const LoadedCode&) = delete;
-
-  void load(std::unique_ptr<llvm::MemoryBuffer> object, const std::map<std::string, void*>& imports) {
-    const std::scoped_lock lock(linker().mutex);
-    llvm::orc::SymbolMap symbols;
-    for (const auto& [name, address] : imports) {
-      symbols[linker().jit->mangleAndIntern(name)] = {llvm::orc::ExecutorAddr::fromPtr(address),
-                                                      llvm::JITSymbolFlags::Callable};
-    }
-    if (!symbols.empty()) check(library_->define(llvm::orc::absoluteSymbols(std::move(symbols))));
-    check(linker().jit->addObjectFile(*library_, std::move(object)));
-  }
-
-  runtime::CpuEntry entry(const std::string& name) const {
-    const std::scoped_lock lock(linker().mutex);
-    return checked(linker().jit->lookup(*library_, name)).toPtr<runtime::CpuEntry>();
-  }
-
- private:
-  struct Linker {
-    std::mutex mutex;
-    std::unique_ptr<llvm::orc::LLJIT> jit =
-        checked(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
-    uint64_t libraries_made = 0;
-  };
-
-  /// Never destroyed, since a kernel may outlive every static.
-  static Linker& linker() {
-    static auto* const instance = new Linker;
-    return *instance;
-  }
-
-  llvm::orc::JITDylib* library_;
 };
 
 class ForeignKernel final : public runtime::Kernel {
@@ -180,18 +122,7 @@ void fence_long_runs_of_loads(llvm::Module& module) {
   }
 }
 
-std::map<std::string, void*> imports_of(const llvm::Module& module) {
-  std::map<std::string, void*> imports;
-  for (const llvm::Function& function : module) {
-    if (!function.isDeclaration() || function.isIntrinsic()) continue;
-    const std::string name = function.getName().str();
-    imports[name] = cpu::find_function(name);
-    if (!imports[name]) throw DeviceError("the function `{}` is missing from this machine's libraries", name);
-  }
-  return imports;
-}
-
-CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
+runtime::Program compile(const std::vector<Function>& kernels, const Target& target) {
   const cpu::Processor processor(target);
   const Machine& machine = Machine::of(target);
   llvm::LLVMContext context;
@@ -208,28 +139,29 @@ CpuCode compile(const std::vector<Function>& kernels, const Target& target) {
   const std::string_view vectorising = has_vectors(module) ? "" : kVectorisingPasses;
   machine.run_passes(module, fmt::format("function({}{}{})", kFirstPasses, vectorising, kLastPasses));
 
-  CpuCode result;
+  runtime::Program result;
   llvm::raw_string_ostream(result.source) << module;
   if (cpu::is_foreign(target)) {
     result.kernels.resize(emitted.size(), std::make_shared<ForeignKernel>(target.triple));
+    result.why_unstorable = fmt::format("for {} there is only source, which clang can compile", target.triple);
     return result;
   }
   fence_long_runs_of_loads(module);
-  const auto imports = imports_of(module);
-  const auto code = std::make_shared<LoadedCode>();
-  code->load(Machine::of(target, effort_for(module)).make_object(module), imports);
+  auto [code, offsets] = cpu::link(Machine::of(target, effort_for(module)).make_object(module));
+  code.features = processor.features;
   for (auto& [entry, failures] : emitted) {
-    result.kernels.push_back(runtime::make_cpu_kernel(code->entry(entry->getName().str()), std::move(failures), code));
+    code.entries.push_back({offsets.at(entry->getName().str()), std::move(failures)});
   }
+  result.code = std::move(code);
   return result;
 }
 
 }  // namespace
 
-CpuCode compile_for_cpu(const std::vector<Function>& kernels, const Target& target) {
-  CpuCode result;
+runtime::Program compile_for_cpu(const std::vector<Function>& kernels, const Target& target) {
+  runtime::Program result;
   // LLVM recurses over expressions, and never checks how much stack is left.
-  if (!kernels.empty()) run_on_new_stack([&] { result = compile(kernels, target); });
+  run_on_new_stack([&] { result = compile(kernels, target); });
   return result;
 }
 

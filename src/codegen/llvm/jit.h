@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ir/function.h"
-#include "runtime/kernel.h"
+#include "runtime/function.h"
 #include "target/target.h"
 
 namespace treadle {
@@ -15,12 +15,8 @@ namespace treadle {
 /// Throws ProgramError for a name that LLVM does not know, and DeviceError for code that this host cannot run.
 Target resolve_cpu(Target target);
 
-struct CpuCode {
-  runtime::Kernels kernels;  ///< the machine code is freed with the last of them
-  std::string source;        ///< the optimised LLVM IR
-};
-
-/// `kernels` are as lower/lower.h describes, and `target` is resolved. Several threads may call this at once.
-CpuCode compile_for_cpu(const std::vector<Function>& kernels, const Target& target);
+/// A program with no plan, whose source is the optimised LLVM IR. `kernels` are as lower/lower.h describes, and not
+/// empty; `target` is resolved. Several threads may call this at once.
+runtime::Program compile_for_cpu(const std::vector<Function>& kernels, const Target& target);
 
 }  // namespace treadle

@@ -12,6 +12,7 @@
 #include <fstream>
 
 #include "codegen/llvm/jit.h"
+#include "runtime/cpu_features.h"
 #include "runtime/thread_pool.h"
 
 namespace treadle {
@@ -171,10 +172,17 @@ Target resolve_cpu(Target target) {
 
 cpu::Processor::Processor(const Target& target)
     : vector_bytes(target.vector_bytes), is_x86(llvm::Triple(target.triple).isX86()) {
-  const Subtarget subtarget = is_x86 ? make_subtarget(target.arch, target.features) : nullptr;
+  const Subtarget subtarget = is_foreign(target) ? nullptr : make_subtarget(target.arch, target.features);
   const bool is_arm = llvm::Triple(target.triple).isAArch64();
   has_fma = is_arm || (is_x86 && subtarget->checkFeatures("+fma"));
   converts_float16 = is_arm || (is_x86 && subtarget->checkFeatures("+f16c"));
+  if (!subtarget) return;
+  const std::vector<std::string> known = runtime::known_cpu_features();
+  for (const llvm::SubtargetFeatureKV& feature : subtarget->getAllProcessorFeatures()) {
+    if (subtarget->hasFeature(feature.Value) && std::ranges::count(known, feature.Key) != 0) {
+      features.emplace_back(feature.Key);
+    }
+  }
 }
 
 }  // namespace treadle

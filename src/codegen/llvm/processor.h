@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "target/target.h"
 
 namespace treadle::cpu {
@@ -12,6 +14,7 @@ struct Processor {
   bool is_x86;
   bool has_fma;
   bool converts_float16;
+  std::vector<std::string> features;  ///< those of runtime/cpu_features.h that LLVM may use
 };
 
 /// Whether a resolved target is another machine's, so that there is source for it but no code.

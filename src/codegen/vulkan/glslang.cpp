@@ -58,4 +58,6 @@ std::vector<uint32_t> compile_spirv(const GlslSource& source) {
   return code;
 }
 
+const void* glslang_address() { return reinterpret_cast<const void*>(&glslang::InitializeProcess); }
+
 }  // namespace treadle::vulkan
