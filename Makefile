@@ -8,6 +8,7 @@
 #   make lint     check format, types and C++ habits; `make format` mends the format
 #   make bench    time the benchmarks (BENCH_ARGS="--help" lists the options)
 #   make wheel    build a self-contained wheel in dist/
+#   make install  install the C and C++ libraries, their headers and a CMake package (PREFIX=/usr/local)
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -25,9 +26,9 @@ BUILD_PACKAGES := g++ ninja-build ccache llvm-19-dev libzstd-dev zlib1g-dev libs
 # OpenCL and Vulkan drivers for the CPU, their checkers, the compiler of the Metal shim, and an Arm emulator.
 TEST_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd oclgrind mesa-vulkan-drivers vulkan-validationlayers clang-19 \
                  lld-19 qemu-user
-CPP_FILES = $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src include examples python/bindings tests/cpp -name '*.[ch]pp' -o -name '*.[ch]')
 
-.PHONY: build demo test fuzz sanitize lint format bench wheel clean
+.PHONY: build demo test fuzz sanitize lint format bench wheel install clean
 .PHONY: build-packages test-packages lint-packages sanitize-packages
 
 build: $(BUILD)/.configured | build-packages
@@ -64,7 +65,7 @@ sanitize: $(SANITIZED)/.configured
 	$(BIN)/cmake --build --preset sanitize --parallel $$(nproc)
 	$(SANITIZED)/tests/cpp/treadle_tests --gtest_brief=1
 	rm -rf $(SANITIZED)/treadle
-	tar -C python -c --exclude=__pycache__ --exclude='_core.*' treadle | tar -C $(SANITIZED) -x
+	tar -C python -c --exclude=__pycache__ --exclude='_core.*' --exclude=treadle/lib treadle | tar -C $(SANITIZED) -x
 	cp $(SANITIZED)/module/_core.*.so $(SANITIZED)/treadle
 	TREADLE_TEST_TARGETS=llvm,cuda TREADLE_FUZZ_SCHEDULES=60 $(SANITIZED_PYTEST) tests/python/test_simulat*.py \
 	    tests/python/test_random.py -k 'pipeline or not (test_random or has_not_started and True)'
@@ -91,8 +92,12 @@ wheel: $(VENV)/.installed | build-packages
 	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir build/bare-wheel .
 	$(BIN)/auditwheel repair --wheel-dir dist build/bare-wheel/*.whl
 
+install: PREFIX := /usr/local
+install: build
+	$(BIN)/cmake --install $(BUILD) --prefix "$(PREFIX)" --strip
+
 clean:
-	rm -rf build dist python/treadle/_core.*
+	rm -rf build dist python/treadle/_core.* python/treadle/include python/treadle/lib
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)

@@ -55,3 +55,5 @@ target_include_directories(treadle_runtime SYSTEM PRIVATE ${TREADLE_OPENCL_HEADE
 target_compile_options(treadle_runtime PRIVATE $<$<BOOL:${TREADLE_SANITIZE}>:-fno-sanitize=function>)
 # This one reads the types' run-time information, and glslang is built with none.
 target_compile_options(treadle_codegen_vulkan PRIVATE $<$<BOOL:${TREADLE_SANITIZE}>:-fno-sanitize=vptr>)
+
+add_subdirectory(api)

@@ -23,3 +23,11 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 
 nanobind_add_stub(_core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core
                   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt INCLUDE_PRIVATE)
+
+# The package has the runtime library, its headers and its CMake package, in a checkout as in a wheel.
+add_custom_target(_core_runtime ALL DEPENDS treadle_installed_runtime)
+if(NOT SKBUILD)
+  add_custom_command(TARGET _core_runtime POST_BUILD COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR}
+                     --component runtime --prefix ${package_dir} > /dev/null)
+endif()
+add_dependencies(_core_stub _core_runtime)

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from treadle import Error, InternalError, KernelFault, _doctor, compat, simulate
+from treadle import Error, InternalError, KernelFault, _config, _doctor, compat, simulate
 
 _OUR_FILES = (os.path.dirname(__file__) + os.sep, runpy.__file__, "<frozen ")
 _SUMMARIES = {
@@ -83,7 +83,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument("file", metavar="FILE")
         command.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER, default=[], help="for the program")
     commands.add_parser("doctor", help="list the devices and compilers found, and what to install for the rest")
+    _config.add_arguments(commands.add_parser("config", help="say how a C or C++ program finds the runtime library"))
     options = parser.parse_args(argv)
+    if options.command == "config":
+        print(_config.report(options))
+        return 0
     if options.command == "doctor":
         print(_doctor.report())
         return 0

@@ -31,7 +31,8 @@ def python(*arguments, **environment):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # some write files
     program = tmp_path / "examples.py"
     program.write_text("\n".join(examples_in(page)))
     result = python(program, TREADLE_SIMULATE="cuda,metal")
