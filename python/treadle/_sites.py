@@ -20,6 +20,7 @@ SCRIPT_LINES = "__script_lines__"
 
 _files: dict[str, tuple[Sequence[str], _core.Site]] = {}
 _is_tracing = ContextVar("is_tracing", default=False)
+_is_in_formula = ContextVar("is_in_formula", default=False)
 _is_unplaced = ContextVar("is_unplaced", default=False)
 
 
@@ -51,13 +52,14 @@ def caller_site() -> _core.Site:
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
-    """Around the user's code that says what a function computes: a script, or the formula of a tensor."""
-    token = _is_tracing.set(True)
+def tracing(is_formula: bool = True) -> Iterator[None]:
+    """Around the user's code that says what a function computes: a script, the formula of a tensor, or array code."""
+    tokens = _is_tracing.set(True), _is_in_formula.set(is_formula)
     try:
         yield
     finally:
-        _is_tracing.reset(token)
+        for token in tokens:
+            token.var.reset(token)
 
 
 @contextmanager
@@ -70,8 +72,9 @@ def unplaced() -> Iterator[None]:
         _is_unplaced.reset(token)
 
 
-def is_tracing() -> bool:
-    return _is_tracing.get()
+def is_in_formula() -> bool:
+    """Whether the traced code works on single values."""
+    return _is_in_formula.get()
 
 
 def is_caller_traced() -> bool:

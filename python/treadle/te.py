@@ -7,7 +7,8 @@ from typing import Any
 from treadle import _core, _operators
 from treadle._arrays import methods
 from treadle._arrays.functions import *  # noqa: F403
-from treadle._arrays.functions import arange, concatenate, maximum, minimum, prod, sum, where
+from treadle._arrays.functions import maximum, minimum, prod, sum, where
+from treadle._arrays.views import arange, concatenate
 from treadle._core import Buffer, Expr, IterVar, Operation, PrimFunc, Stage, Stmt, Var
 from treadle._core import StageSchedule as Schedule
 from treadle._core import SymbolicTensor as Tensor

@@ -213,6 +213,23 @@ def test_symbolic_sizes_are_checked_at_each_call():
             halves(values((n,)), values((m,)))
 
 
+def test_a_long_chain_of_symbolic_slices_stays_simple():
+    def smoothed(xp, x):
+        for _ in range(25):
+            x = (x[1:] + x[:-1]) * 0.5
+        return [x]
+
+    for length in (40, 7):
+        check(smoothed, values((length,)), symbolic={"tensors": {0: "n"}})
+
+
+def test_constant_extents_and_pythons_types_mean_what_they_do_in_numpy():
+    def formula(xp, x):
+        return [x.astype(float) * (1 / x.shape[1]) ** 0.5, x.astype(int), xp.all(x > 0), xp.any(x > 9, axis=0)]
+
+    check(formula, values((3, 7)))
+
+
 def test_arrays_and_formulas_mix_without_jit(run, target):
     n = te.var("n")
     X = te.placeholder((n, 6), name="X")

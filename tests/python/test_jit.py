@@ -234,6 +234,8 @@ X = values(4)
         (lambda: axpy(1, X, X[:3]), "do not broadcast"),
         (lambda: td.jit(lambda x: None)(X), "must return a `te` tensor"),
         (lambda: td.jit(lambda x: x if x[0] == 0 else -x)(X), "cannot branch"),
+        (lambda: td.jit(lambda x, n: x if n == 0 else -x)(X, 0), r'(?s)cannot branch on `n == 0`.*static=\["n"\]'),
+        (lambda: td.jit(lambda x: x if x.shape == (4,) else -x, symbolic={"x": {0: "n"}})(X), "cannot branch"),
         (lambda: td.jit(lambda x: x * X)(X), "pass data as an argument"),
         (lambda: td.jit(lambda x, axis: x.sum(axis))(X, 0), r'static=\["axis"\]'),
         (lambda: td.jit(lambda x: x, static=["x"])(X), "a tensor cannot be static"),

@@ -8,18 +8,18 @@ from typing import Any
 
 from treadle import _core, _operators
 from treadle._arrays import stages, views
-from treadle._arrays.promotion import float_for, is_float, result_type, widened
+from treadle._arrays.promotion import as_type, float_for, is_float, result_type, widened
 from treadle._arrays.sizes import broadcast, is_array_code, shape_of
 from treadle._core import Expr
 from treadle._core import SymbolicTensor as Tensor
-from treadle._sites import is_tracing, program_error
+from treadle._sites import is_in_formula, program_error
 
 _WEAK_TYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
 def is_whole(value: object) -> bool:
     """Whether an operator or a function takes `value` as an array, and not as one number."""
-    if not isinstance(value, Tensor | _core.TensorSlice) or is_tracing():
+    if not isinstance(value, Tensor | _core.TensorSlice) or is_in_formula():
         return False
     return not isinstance(value, Tensor) or value.ndim > 0 or is_array_code() or stages.is_array(value)
 
@@ -177,4 +177,4 @@ def apply(name: str, *values: object, tag: str = "") -> Tensor:
 
 
 def astype(tensor: object, dtype: object) -> Tensor:
-    return elementwise("cast", functools.partial(Operand.to, dtype=_core.data_type(dtype)), [tensor])
+    return elementwise("cast", functools.partial(Operand.to, dtype=as_type(dtype)), [tensor])

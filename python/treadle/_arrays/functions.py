@@ -7,7 +7,6 @@ from typing import Any
 
 from treadle import _core, _operators, _reducers
 from treadle._arrays import elementwise, reductions, views
-from treadle._arrays.elementwise import is_whole
 from treadle._sites import program_error
 
 
@@ -16,7 +15,7 @@ def _lifted(scalar: str, whole: str = "") -> Callable[..., Any]:
 
     @functools.wraps(function)
     def apply(*operands: object, **options: object) -> Any:
-        if not builtins.any(map(is_whole, operands)):
+        if not builtins.any(map(elementwise.is_whole, operands)):
             return function(*operands, **options)
         if options:
             raise program_error(f"`{scalar}` of whole tensors takes no `{next(iter(options))}`", "use `astype`")
@@ -28,7 +27,9 @@ def _lifted(scalar: str, whole: str = "") -> Callable[..., Any]:
 def _reducing(scalar: Callable[..., Any], whole: Callable[..., Any], pairwise: str = "") -> Callable[..., Any]:
     @functools.wraps(scalar)
     def apply(*operands: object, **options: object) -> Any:
-        if not builtins.any(map(is_whole, operands)) or _has_reduce_axis(*operands[1:2], options.get("axis")):
+        if not builtins.any(map(elementwise.is_whole, operands)) or _has_reduce_axis(
+            *operands[1:2], options.get("axis")
+        ):
             return scalar(*operands, **options)
         if pairwise and len(operands) > 1:
             raise program_error(
@@ -46,21 +47,24 @@ def _has_reduce_axis(*values: object) -> bool:
 
 def cast(value: object, dtype: object) -> Any:
     """`value.astype(dtype)`."""
-    return elementwise.astype(value, dtype) if is_whole(value) else _core.cast(value, dtype)
+    return elementwise.astype(value, dtype) if elementwise.is_whole(value) else _core.cast(value, dtype)
 
 
 def reinterpret(*args: object, **kwargs: object) -> Any:
     """`reinterpret(dtype, value)`: the same bits as another type of the same size."""
-    if len(args) == 2 and is_whole(args[1]):
+    if len(args) == 2 and elementwise.is_whole(args[1]):
         return elementwise.elementwise("bits", lambda bits: _core.reinterpret(args[0], bits.value), args[1:])
     return _operators.reinterpret(*args, **kwargs)
 
 
-all, any, const = _operators.all, _operators.any, _operators.const
-max_value, min_value = _core.max_value, _core.min_value
-q_multiply_shift, q_multiply_shift_per_axis = _operators.q_multiply_shift, _operators.q_multiply_shift_per_axis
-arange, concatenate = views.arange, views.concatenate
+const = _operators.const
+max_value = _operators.max_value
+min_value = _operators.min_value
+q_multiply_shift = _operators.q_multiply_shift
+q_multiply_shift_per_axis = _operators.q_multiply_shift_per_axis
 
+all = _reducing(_operators.all, reductions.all, "bitwise_and")
+any = _reducing(_operators.any, reductions.any, "bitwise_or")
 sum = _reducing(_reducers.sum, reductions.sum)
 prod = _reducing(_reducers.prod, reductions.prod)
 max = _reducing(_reducers.max, reductions.max, "maximum")

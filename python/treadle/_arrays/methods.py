@@ -8,8 +8,8 @@ from typing import Any
 from treadle import _core
 from treadle._arrays import elementwise, reductions, stages, views
 from treadle._arrays.elementwise import is_whole
-from treadle._arrays.sizes import is_array_code, shape_of, simplified
-from treadle._sites import is_tracing, program_error
+from treadle._arrays.sizes import as_size, is_array_code, shape_of, simplified
+from treadle._sites import is_in_formula, program_error
 
 
 def _unary(method: str, name: str) -> Callable[[Any], Any]:
@@ -58,7 +58,7 @@ def _names_an_element(key: object) -> bool:
     """Whether TVM's programs may index with it."""
     if isinstance(key, slice) or key is None or key is Ellipsis:
         return False
-    if is_tracing() or isinstance(key, _core.IterVar):
+    if is_in_formula() or isinstance(key, _core.IterVar):
         return True
     return not is_array_code() and not is_whole(key) and not (isinstance(key, int) and key < 0)
 
@@ -111,7 +111,7 @@ class ArrayMethods(_core.ExprLike):
 
     def __getitem__(self: Any, key: object) -> Any:
         keys = key if isinstance(key, tuple) or (isinstance(key, list) and not is_array_code()) else (key,)
-        if all(map(_names_an_element, keys)) or (is_tracing() and isinstance(key, list)):
+        if all(map(_names_an_element, keys)) or (is_in_formula() and isinstance(key, list)):
             return self._element(key)
         return views.subscript(views.as_tensor(self), keys)
 
@@ -187,10 +187,21 @@ class ArrayMethods(_core.ExprLike):
         return reductions.all(views.as_tensor(self), axis, keepdims)
 
 
+def _of_whole_slice(name: str) -> property:
+    return property(lambda self: getattr(views.as_tensor(self), name))
+
+
 def install() -> None:
     for name, member in vars(ArrayMethods).items():
         if callable(member) or isinstance(member, property):
             setattr(_core.SymbolicTensor, name, member)
             setattr(_core.TensorSlice, name, member)
     for name in ("shape", "dtype", "ndim"):
-        setattr(_core.TensorSlice, name, property(lambda self, name=name: getattr(views.as_tensor(self), name)))  # type: ignore[misc]
+        setattr(_core.TensorSlice, name, _of_whole_slice(name))
+    extents = vars(_core.SymbolicTensor)["shape"].fget
+
+    def shape(tensor: _core.SymbolicTensor) -> tuple[Any, ...]:
+        """The extents. In a jitted function, a constant one is a plain int."""
+        return tuple(as_size(each, "an extent") for each in extents(tensor)) if is_array_code() else extents(tensor)
+
+    _core.SymbolicTensor.shape = property(shape)  # type: ignore[assignment, method-assign]

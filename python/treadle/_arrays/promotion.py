@@ -8,6 +8,13 @@ from treadle import _core
 _DEFAULTS = ("bool", "int64", "float64")
 
 
+def as_type(given: object) -> str:
+    """Python's own types are NumPy's 64-bit ones. Those of PyTorch are known by name."""
+    if type(given).__module__ == "torch":
+        return _core.data_type(str(given).removeprefix("torch."))
+    return "int64" if given is int else "float64" if given is float else _core.data_type(given)
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

@@ -6,7 +6,7 @@ from typing import Any
 from treadle import _core, _reducers
 from treadle._arrays import views
 from treadle._arrays.elementwise import apply, astype, select
-from treadle._arrays.promotion import is_float, result_type, widened
+from treadle._arrays.promotion import as_type, is_float, result_type, widened
 from treadle._arrays.sizes import Size, as_axes, broadcast, require, shape_of, shape_text
 from treadle._arrays.stages import indices_for, stage, stages, stretched
 from treadle._core import Expr, IterVar
@@ -51,7 +51,7 @@ class _Along:
 def _total(reducer: Callable[..., Any], along: _Along, dtype: object) -> Tensor:
     own = along.tensor.dtype
     default = own if is_float(own) else "uint64" if own.startswith("u") else "int64"
-    result = default if dtype is None else _core.data_type(dtype)
+    result = default if dtype is None else as_type(dtype)
     return _as(along.by(reducer, widened(result)), result)
 
 
@@ -64,7 +64,7 @@ def prod(tensor: Tensor, axis: object = None, dtype: object = None, keepdims: bo
 
 
 def _mean_type(tensor: Tensor, dtype: object) -> str:
-    return _core.data_type(dtype) if dtype is not None else tensor.dtype if is_float(tensor.dtype) else "float64"
+    return as_type(dtype) if dtype is not None else tensor.dtype if is_float(tensor.dtype) else "float64"
 
 
 def mean(tensor: Tensor, axis: object = None, dtype: object = None, keepdims: bool = False) -> Tensor:

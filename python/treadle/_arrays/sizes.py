@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle import _core, _transform
 from treadle._core import Expr, Stmt
-from treadle._sites import program_error
+from treadle._sites import program_error, tracing
 
 Size = Any
 """An int, or an integer expression."""
@@ -25,7 +25,8 @@ def array_code() -> Iterator[list[Stmt]]:
     checks: list[Stmt] = []
     token = _checks.set(checks)
     try:
-        yield checks
+        with tracing(is_formula=False):
+            yield checks
     finally:
         _checks.reset(token)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import _core, _operators
-from treadle._arrays.promotion import result_type
+from treadle._arrays.promotion import as_type, result_type
 from treadle._arrays.sizes import (
     Size,
     as_axes,
@@ -21,7 +21,7 @@ from treadle._arrays.sizes import (
 from treadle._arrays.stages import stage
 from treadle._core import Expr
 from treadle._core import SymbolicTensor as Tensor
-from treadle._sites import is_tracing, program_error
+from treadle._sites import is_in_formula, program_error
 
 _HOW_TO_GATHER = "to gather, write `te.compute(shape, lambda i: table[ids[i]])`"
 
@@ -53,9 +53,20 @@ def _steps_between(start: Size, stop: Size, step: int, extents: Sequence[Size] =
     return simplified(_operators.max((distance + abs(step) - 1) // abs(step), 0), extents)
 
 
+def _unclamped(extent: Size) -> Size:
+    """`n - 1` for `max(n - 1, 0)`. Trimming gives the same from either, and this keeps a chain of slices simple."""
+    if isinstance(extent, Expr) and extent.kind == "Binary" and extent.op == "max":
+        return next((a for a, b in ((extent.a, extent.b), (extent.b, extent.a)) if is_provable(b == 0)), extent)
+    return extent
+
+
 def _span(part: slice, extent: Size, shape: Sequence[Size]) -> tuple[Size, int, Size]:
     """The first index, the step and the length."""
     step = _as_step(1 if part.step is None else part.step)
+    skipped, dropped = (0 if end is None else as_size(end, "the end of a slice") for end in (part.start, part.stop))
+    has_inner_start = step > 0 and isinstance(skipped, int) and skipped >= 0
+    if has_inner_start and (part.stop is None or (isinstance(dropped, int) and dropped < 0)):
+        return skipped, step, _steps_between(skipped, _unclamped(extent) + dropped, step, shape)
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def end(given: object, default: Size) -> Size:
@@ -70,9 +81,7 @@ def _span(part: slice, extent: Size, shape: Sequence[Size]) -> tuple[Size, int, 
     start = end(part.start, first)
     length = _steps_between(start, end(part.stop, last), step, shape)
     # Where there is an element at all, a constant start lies inside, and so needs no clamping.
-    if step > 0 and isinstance(part.start, int) and part.start >= 0:
-        start = part.start
-    return start, step, length
+    return skipped if has_inner_start else start, step, length
 
 
 def _point(key: object, extent: Size, shape: Sequence[Size]) -> Size:
@@ -97,7 +106,7 @@ def subscript(tensor: Tensor, keys: Sequence[Any]) -> Tensor:
         raise program_error("an index can have only one `...`")
     if given > len(shape):
         raise program_error(f"`{tensor.name}` has {len(shape)} axes, but is given {given} indices")
-    if is_tracing():
+    if is_in_formula():
         _require_constants(keys)
     gap = ellipses[0] if ellipses else len(keys)
     result: list[Size] = []
@@ -239,4 +248,4 @@ def arange(start: object, stop: object = None, step: object = 1, dtype: object =
     first, last = (as_size(end, "an end of a range") for end in ((0, start) if stop is None else (start, stop)))
     stride = _as_step(step)
     length = _steps_between(first, last, stride)
-    return stage([length], lambda at: _core.cast(first + at[0].astype("int64") * stride, dtype), "arange")
+    return stage([length], lambda at: _core.cast(first + at[0].astype("int64") * stride, as_type(dtype)), "arange")
