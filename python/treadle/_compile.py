@@ -10,6 +10,13 @@ from treadle._target import Target
 from treadle.dlight._apply import ScheduleRule, checked_rules, scheduled_by
 
 
+def target_for(module: IRModule, target: Target | str | Mapping[str, object] | None) -> Target:
+    if target is None:
+        named = (function.attrs.get("target") for _, function in module.functions_items())
+        target = next((str(text) for text in named if text), Target.current() or "llvm")
+    return Target(target)
+
+
 def compile(
     program: PrimFunc | IRModule,
     target: Target | str | Mapping[str, object] | None = None,
@@ -32,15 +39,12 @@ def compile(
             "after `@T.jit`"
         )
     module = IRModule.from_expr(program) if isinstance(program, PrimFunc) else program
-    if target is None:
-        named = (function.attrs.get("target") for _, function in module.functions_items())
-        target = next((str(text) for text in named if text), Target.current() or "llvm")
+    target = target_for(module, target)
     if use_async_copy:
         functions = {name: function.with_attr("use_async_copy", True) for name, function in module.functions_items()}
         module = IRModule(functions, dict(module.attrs))
     verify = os.environ.get("TREADLE_VERIFY", "0") != "0"
     postprocess, compiler = _registry.cuda_postprocessor(), _registry.cuda_compiler()
-    target = Target(target)
     own = [(type(rule).__name__, functools.partial(scheduled_by, rule, target)) for rule in checked_rules(rules)]
     return _core.compile(
         module, str(target), auto_schedule, verify, postprocess=postprocess, compiler=compiler, rules=own

@@ -79,7 +79,7 @@ class Cpu:
         return copy
 
 
-def copy_kernel(words: int) -> td.Executable:
+def copy_kernel(words: int, target: td.Target | str = "cuda") -> td.Executable:
     """A GPU copy of float32 in which each thread moves 16 bytes. No automatic rule has a say in it."""
     source = te.placeholder((words,), "float32", "source")
     schedule = td.Schedule(te.create_prim_func([source, te.compute((words,), lambda i: source[i], "copy")]))
@@ -87,7 +87,7 @@ def copy_kernel(words: int) -> td.Executable:
     schedule.bind(block, "blockIdx.x")
     schedule.bind(thread, "threadIdx.x")
     schedule.vectorize(lane)
-    return td.compile(schedule.mod, target="cuda")
+    return td.compile(schedule.mod, target=target)
 
 
 class Gpu:

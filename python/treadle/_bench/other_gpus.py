@@ -19,13 +19,13 @@ _LEAST_SAMPLE_SECONDS = 0.02
 """Beside this, the wait takes no time."""
 
 
-def time_queued(run: Callable[..., object], sets: Sequence[Sequence[td.Tensor]]) -> float:
+def time_queued(run: Callable[..., object], sets: Sequence[Sequence[object]]) -> float:
     """The seconds for one `run(*arguments)`, as the arguments rotate through the sets."""
 
     def rotate(rounds: int) -> None:
         for arguments in list(sets) * rounds:
             run(*arguments)
-        sets[0][0].device.sync()
+        next(each for each in sets[0] if isinstance(each, td.Tensor)).device.sync()
 
     rotate(1)
     rounds = math.ceil(_LEAST_SAMPLE_SECONDS / seconds_of(lambda: rotate(1)))

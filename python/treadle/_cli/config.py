@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-_PREFIX = Path(__file__).resolve().parent
+_PREFIX = Path(__file__).resolve().parents[1]
 _LIBRARIES = _PREFIX / "lib"
 
 # By option: what it prints, and its help.

@@ -66,4 +66,4 @@ def report() -> str:
     processor = f"{_core.resolved_arch('llvm')}, {_core._configured_threads()} threads"
     sections = [_section("llvm", [("compiler", "LLVM, built in"), ("cpu:0", processor)])]
     sections += [_section(kind, [*_compiler(kind), *_devices(kind)]) for kind in _REMEDIES]
-    return "\n".join([f"treadle in {os.path.dirname(__file__)}", *sections])
+    return "\n".join([f"treadle in {os.path.dirname(_core.__file__)}", *sections])
