@@ -7,6 +7,7 @@
 #   make sanitize run the C++ tests, the simulator's and a few random programs under ASan and UBSan
 #   make lint     check format, types and C++ habits; `make format` mends the format
 #   make bench    time the benchmarks (BENCH_ARGS="--help" lists the options)
+#   make docs     build the manual in build/site, and fail on a broken link
 #   make wheel    build a self-contained wheel in dist/
 #   make install  install the C and C++ libraries, their headers and a CMake package (PREFIX=/usr/local)
 
@@ -28,7 +29,7 @@ TEST_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd oclgrind mesa-vulkan-drivers
                  lld-19 qemu-user
 CPP_FILES = $(shell find src include examples python/bindings tests/cpp -name '*.[ch]pp' -o -name '*.[ch]')
 
-.PHONY: build demo test fuzz sanitize lint format bench wheel install clean
+.PHONY: build demo test fuzz sanitize lint format bench docs wheel install clean
 .PHONY: build-packages test-packages lint-packages sanitize-packages
 
 build: $(BUILD)/.configured | build-packages
@@ -85,6 +86,9 @@ format: $(VENV)/.installed lint-packages
 
 bench: build
 	$(BIN)/python -m treadle._bench --out build/bench $(BENCH_ARGS)
+
+docs: build
+	$(BIN)/mkdocs build --strict
 
 # auditwheel copies in the shared libraries that other machines may lack.
 wheel: $(VENV)/.installed | build-packages

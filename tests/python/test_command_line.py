@@ -62,13 +62,13 @@ def test_the_commands_of_the_manual_run(treadle, tmp_path):
     )
     assert "kernel void rms_norm" in source and "reduction" in explanation and "T.parallel" in ir
     assert passes.split()[:2] == ["input", "schedule"]
-    assert f"{(2 * 2048 + 1) * 4096 * 4:,} bytes" in times and (tmp_path / "rms_norm.so.h").exists()
+    assert f"{(2 * 2048 + 1) * 4096 * 4:,} bytes" in times and (tmp_path / "rms_norm.tdl.h").exists()
 
 
 def test_a_built_library_computes_the_function(treadle, tmp_path):
-    treadle("build", "-o", "sum.so", *SCALED_SUM)
+    treadle("build", "-o", "sum.tdl", *SCALED_SUM)
     x, out = np.arange(-20, 15, dtype="float32").reshape(7, 5), np.empty(7, "float32")
-    td.load_module(tmp_path / "sum.so")["scaled_sum"](x, -3.0, out)
+    td.load_module(tmp_path / "sum.tdl")["scaled_sum"](x, -3.0, out)
     np.testing.assert_array_equal(out, x.sum(1) * -3)
 
 
@@ -94,7 +94,7 @@ def test_each_function_of_a_module_is_shown_and_its_main_is_timed(treadle):
         (["show", *SCALED_SUM[:3], "axis=2"], 1, r"programs.py:7:1: error: there is no axis 2"),
         (["bench", *SCALED_SUM], 2, "add --set n=NUMBER"),
         (["bench", *SCALED_SUM, "--target", "cuda"], 2, "needs a real cuda:0"),
-        (["build", *SCALED_SUM, "-o", "nowhere/sum.so"], 1, "nowhere"),
+        (["build", *SCALED_SUM, "-o", "nowhere/sum.tdl"], 1, "nowhere"),
     ],
 )
 def test_a_mistake_is_refused_with_no_traceback(treadle, words, status, reason):

@@ -14,11 +14,10 @@ import treadle as td
 
 ROOT = Path(__file__).parent.parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NEEDS_PYTORCH = re.compile(r"torch\.")
 
 
 def examples_in(page):
-    return [example for example in EXAMPLE.findall(page.read_text()) if not NEEDS_PYTORCH.search(example)]
+    return EXAMPLE.findall(page.read_text())
 
 
 # Tests that were copied beside a wheel have no manual, and pytest skips an empty list of cases.
@@ -35,7 +34,8 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # some write files
     program = tmp_path / "examples.py"
     program.write_text("\n".join(examples_in(page)))
-    result = python(program, TREADLE_SIMULATE="cuda,metal")
+    needs_pytorch = "import torch" in program.read_text() and pytest.importorskip("torch")
+    result = python(program, TREADLE_SIMULATE="" if needs_pytorch else "cuda,metal")
     assert result.returncode == 0, result.stderr
 
 
