@@ -79,6 +79,6 @@ def load(place: str, words: Sequence[str]) -> Program:
     except td.ArgumentError as error:
         raise UsageError(f"{error}\nhelp: give each argument, a tensor like 'float32[rows,4096]'") from None
     function = found.trace(*positional, **named)
-    if not function.name.isidentifier():  # a lambda
+    if not found._parameters.function_name.isidentifier():  # a lambda
         function = function.with_attr("global_symbol", name)
     return Program(td.IRModule.from_expr(function), {each.name: each.value for each in given if not each.layout})
