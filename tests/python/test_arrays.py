@@ -196,21 +196,24 @@ def test_products_of_vectors_matrices_and_batches_match_numpy():
     check(formula, values((7,)), values((5, 7), seed=1), values((2, 1, 3, 7), seed=2))
 
 
-def test_symbolic_sizes_are_checked_at_each_call():
+def test_symbolic_sizes_are_checked_at_each_call(target):
     @td.jit(symbolic={"x": {0: "n"}, "y": {0: "m"}})
     def halves(x, y):
         half = x.shape[0] // 2
         return x[:half] * x[half:] + y, x.reshape(-1, 2).mean(0), x[5]
 
+    def on_device(*arrays):
+        return [each.numpy() for each in halves(*(td.tensor(array, td.device(target)) for array in arrays))]
+
     for n in (6, 14):
         x, y = values((n,)), values((n // 2,), seed=1)
         for result, expected in zip(
-            halves(x, y), (x[: n // 2] * x[n // 2 :] + y, x.reshape(-1, 2).mean(0), x[5]), strict=True
+            on_device(x, y), (x[: n // 2] * x[n // 2 :] + y, x.reshape(-1, 2).mean(0), x[5]), strict=True
         ):
             assert_like(result, expected)
     for n, m, reason in ((7, 3, "do not broadcast"), (6, 4, "do not broadcast"), (4, 2, "index 5 is outside")):
         with pytest.raises(td.Error, match=reason):
-            halves(values((n,)), values((m,)))
+            on_device(values((n,)), values((m,)))
 
 
 def test_a_long_chain_of_symbolic_slices_stays_simple():

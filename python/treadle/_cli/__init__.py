@@ -73,9 +73,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = commands[words[0]].parse_intermixed_args(words[1:], argparse.Namespace(command=words[0]))
     else:
         options = parser.parse_args(words)
-    if options.command in ("config", "doctor"):
-        print(config.report(options) if options.command == "config" else doctor.report())
-        return 0
     if options.command in ("run", "check"):
         if not os.path.isfile(options.file):
             commands[options.command].error(f"there is no file named {options.file}")
@@ -83,7 +80,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return running.check(options.file, options.arguments, options.memory)
         return running.run(options.file, options.arguments)
     try:
-        _use_program(options)
+        if options.command in ("config", "doctor"):
+            print(config.report(options) if options.command == "config" else doctor.report())
+        else:
+            _use_program(options)
+        sys.stdout.flush()
     except programs.UsageError as error:
         commands[options.command].error(str(error))
     except td.InternalError:
