@@ -43,22 +43,24 @@ def work(numbers):
 
 work(range(-30, 0))
 before = bytes_in_use()
-work(number // 2 for number in range(compiles))  # every other one is in the cache
+work(number // 2 for number in range(compiles))  # on a CPU, every other one is in the cache
 print(bytes_in_use() - before)
 """
 
 
-def test_compiles_and_calls_leave_nothing_behind(target, tmp_path):
-    compiles = os.environ.get("TREADLE_TEST_COMPILES")
-    if target != "llvm" and not compiles:
-        pytest.skip("only in the full check")
-    settings = {"TREADLE_CACHE": "1", "TREADLE_CACHE_DIR": str(tmp_path), "TREADLE_CACHE_MB": "1"}
-    settings |= {
-        "TREADLE_SIMULATE": "cuda,metal",
+@pytest.mark.parametrize(("kind", "few"), [("llvm", "200"), ("cuda", "20")])
+def test_compiles_and_calls_leave_nothing_behind(kind, few, tmp_path):
+    """NVRTC and the drivers keep a little of each compile, so the GPU is simulated, with no NVRTC."""
+    settings = {
+        "TREADLE_CACHE": "1",
+        "TREADLE_CACHE_DIR": str(tmp_path),
+        "TREADLE_CACHE_MB": "1",
+        "TREADLE_SIMULATE": "cuda",
+        "TREADLE_NVRTC_DIR": str(tmp_path),
         "PYTHONMALLOC": "malloc",
-        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # what it holds would count as in use
     }
-    command = [sys.executable, "-c", MEASURE, target, tmp_path, compiles or "200"]
+    command = [sys.executable, "-c", MEASURE, kind, tmp_path, os.environ.get("TREADLE_TEST_COMPILES", few)]
     growth = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, check=True).stdout
     print(f"{int(growth)} bytes")
-    assert int(growth) < 32 << 10
+    assert int(growth) < 8 << 10

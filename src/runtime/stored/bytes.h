@@ -16,10 +16,12 @@ template <class T>
 concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
 template <class T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
+// NOLINTBEGIN(modernize-type-traits): the `_v` forms are errors for other types, not false
 template <class T>
 concept Choice = requires { std::variant_size<T>::value; };
 template <class T>
 concept Tuple = requires { std::tuple_size<T>::value; };
+// NOLINTEND(modernize-type-traits)
 
 /// Knows numbers, text and the standard containers, and leaves any other type to `Self::write_record`.
 template <class Self>
@@ -79,7 +81,7 @@ class Reader {
 
   template <class T>
   T next() {
-    T value{};
+    T value{};  // NOLINT(bugprone-invalid-enum-default-initialization)
     read(value);
     return value;
   }
