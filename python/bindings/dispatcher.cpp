@@ -1,13 +1,17 @@
 // The cached calls of a jitted function. It knows nothing of tracing or compiling: treadle/_jit makes the first call
-// with each kind of arguments, and says what to do when the like comes again.
+// with each kind of arguments, and says what to do when the like comes again. Such a call has the layouts that were
+// checked then, and new outputs, so only its addresses and scalars need a look.
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <cmath>
 #include <unordered_map>
 
+#include "executable.h"
 #include "foreign_tensor.h"
+#include "registry.h"
 #include "runtime/small_buffer.h"
 #include "support/error.h"
 
@@ -33,6 +37,22 @@ bool is_same_constant(nb::handle a, nb::handle b) {  // NOLINT(misc-no-recursion
   return is_same;
 }
 
+bool is_placed(const runtime::TensorView& view) {
+  return (view.data && (reinterpret_cast<uint64_t>(view.first()) & (view.type.bytes() - 1)) == 0) || view.is_empty();
+}
+
+/// For an int64, a float32 or a float64. Nothing if it does not fit.
+std::optional<uint64_t> slot_of(nb::handle scalar, DataType type) {
+  if (int64_t integer = 0; !type.is_float()) {
+    return nb::try_cast(scalar, integer) ? std::optional(static_cast<uint64_t>(integer)) : std::nullopt;
+  }
+  double number = 0;
+  if (!nb::try_cast(scalar, number)) return std::nullopt;
+  if (type == kFloat64) return std::bit_cast<uint64_t>(number);
+  if (std::isfinite(number) && std::abs(number) > std::numeric_limits<float>::max()) return std::nullopt;
+  return std::bit_cast<uint32_t>(static_cast<float>(number));
+}
+
 /// The arguments of a call, the named ones last, and as numbers all that selects its code: their classes, and the
 /// tensors' types, devices and layouts.
 class Arguments {
@@ -53,14 +73,21 @@ class Arguments {
     }
   }
 
-  nb::handle operator[](size_t index) const { return values_.span()[index]; }
+  nb::handle operator[](size_t index) const { return values_.span()[index].object; }
+  uint64_t address(size_t index) const { return values_.span()[index].address; }
+  runtime::Stream stream(runtime::Device device) const { return current_stream(device, table_); }
   size_t size() const { return values_.size(); }
   std::span<const int64_t> key() const { return key_.span(); }
   uint64_t hash() const { return hash_; }
-  /// False if an argument is a tensor whose layout only Python can ask for.
+  /// False if a tensor cannot be read, or is not where a kernel could read it.
   bool is_described() const { return is_described_; }
 
  private:
+  struct Value {
+    PyObject* object;
+    uint64_t address;  ///< of a tensor
+  };
+
   static constexpr int64_t kNamed = 0;  // which is the address of no class
 
   void note(int64_t number) {
@@ -72,14 +99,15 @@ class Arguments {
 
   void add(PyObject* object) {
     values_.resize(values_.size() + 1);
-    values_[values_.size() - 1] = object;
+    Value& value = values_[values_.size() - 1] = {object, 0};
     note(reinterpret_cast<intptr_t>(Py_TYPE(object)));
     if (PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) || object == Py_None) return;
     if (PyUnicode_CheckExact(object) || PyTuple_CheckExact(object)) return;
     runtime::TensorView view;
-    const runtime::dlpack::ExchangeTable* table = nullptr;
     try {
-      if (!peek_tensor(object, view, table)) return;
+      if (!peek_tensor(object, view, table_)) return;
+      value.address = reinterpret_cast<uint64_t>(view.first());
+      is_described_ &= is_placed(view);
     } catch (const Error&) {
       is_described_ = false;
     } catch (const nb::python_error& error) {
@@ -93,8 +121,9 @@ class Arguments {
     for (size_t axis = 0; !is_compact && axis < view.shape.size(); ++axis) note(view.strides[axis]);
   }
 
-  runtime::SmallBuffer<PyObject*, 32> values_{0};
+  runtime::SmallBuffer<Value, 32> values_{0};
   runtime::SmallBuffer<int64_t, 256> key_{0};
+  const runtime::dlpack::ExchangeTable* table_ = nullptr;
   uint64_t hash_ = 0;
   bool is_described_ = true;
 };
@@ -111,6 +140,28 @@ struct Watched {
   }
 };
 
+/// As a plain call's, but it gathers the arguments only if a registered function is given one.
+class LazyRegistry final : public runtime::Registry {
+ public:
+  LazyRegistry(const Arguments& arguments, nb::handle results) : arguments_(arguments), results_(results) {}
+
+  Value call(const std::string& name, std::span<const Value> values, DataType result) const override {
+    return python::Registry(results_).call(name, values, result);
+  }
+
+  std::shared_ptr<const void> share_arguments() const override {
+    const nb::gil_scoped_acquire held;
+    nb::list all;
+    all.append(results_);
+    for (size_t i = 0; i < arguments_.size(); ++i) all.append(arguments_[i]);
+    return share(all);
+  }
+
+ private:
+  const Arguments& arguments_;
+  nb::handle results_;
+};
+
 struct KnownCall {
   std::vector<int64_t> key;
   std::vector<nb::object> classes;  ///< so that no other takes their addresses
@@ -118,7 +169,7 @@ struct KnownCall {
   std::vector<Watched> watched;
   std::vector<size_t> passed;
   std::vector<size_t> may_need_gradient;
-  nb::object executable;
+  CheckedCall checked;
   std::vector<nb::object> allocators;
   bool gives_tuple = false;
   std::shared_ptr<const KnownCall> older;  ///< with the same hash
@@ -126,7 +177,8 @@ struct KnownCall {
   bool fits(const Arguments& arguments) const {
     const auto is_given = [&](const auto& pair) { return is_same_constant(arguments[pair.first], pair.second); };
     return std::ranges::equal(key, arguments.key()) && std::ranges::all_of(constants, is_given) &&
-           std::ranges::all_of(watched, &Watched::is_unchanged) && !loses_gradient(arguments);
+           std::ranges::all_of(watched, &Watched::is_unchanged) && !loses_gradient(arguments) &&
+           runtime::in_use(checked.device.real()) == checked.device;
   }
 
   bool loses_gradient(const Arguments& arguments) const {
@@ -137,21 +189,38 @@ struct KnownCall {
     return is_recording().ptr() == Py_True;
   }
 
+  /// Null if the call is in any way unusual. Python then makes it, with all the checks.
   nb::object run(const Arguments& arguments) const {
-    const auto inputs = std::ssize(passed);
-    const auto count = inputs + std::ssize(allocators);
-    const nb::object all = checked(PyTuple_New(count));
-    Py_ssize_t place = 0;
-    for (const size_t index : passed) PyTuple_SetItem(all.ptr(), place++, arguments[index].inc_ref().ptr());
-    for (const nb::object& allocate : allocators) {
-      PyTuple_SetItem(all.ptr(), place++, checked(PyObject_CallNoArgs(allocate.ptr())).release().ptr());
+    const std::vector<runtime::ParameterSpec>& parameters = checked.function->signature().parameters;
+    runtime::SmallBuffer<uint64_t, 64> frame(checked.frame.size());
+    std::ranges::copy(checked.frame, frame.data());
+    size_t place = 0;
+    for (const size_t index : passed) {
+      const runtime::ParameterSpec& parameter = parameters[place];
+      const auto slot = parameter.is_tensor ? arguments.address(index) : slot_of(arguments[index], parameter.type);
+      if (!slot) return {};
+      frame[place++] = *slot;
     }
-    checked(PyObject_Call(executable.ptr(), all.ptr(), nullptr));
-    return gives_tuple ? checked(PyTuple_GetSlice(all.ptr(), inputs, count))
-                       : nb::borrow(PyTuple_GetItem(all.ptr(), inputs));
+    nb::object results = gives_tuple ? owned(PyTuple_New(std::ssize(allocators))) : nb::object();
+    for (Py_ssize_t i = 0; i < std::ssize(allocators); ++i) {
+      nb::object result = owned(PyObject_CallNoArgs(allocators[i].ptr()));
+      runtime::TensorView view;
+      const runtime::dlpack::ExchangeTable* table = nullptr;
+      if (!peek_tensor(result, view, table) || view.device != checked.device || !is_placed(view)) return {};
+      frame[place++] = reinterpret_cast<uint64_t>(view.first());
+      if (gives_tuple) {
+        PyTuple_SetItem(results.ptr(), i, result.release().ptr());
+      } else {
+        results = std::move(result);
+      }
+    }
+    const LazyRegistry registry(arguments, results);
+    runtime::Call call(*checked.function, frame.span(), checked.device, &registry);
+    run_call(call, arguments.stream(checked.device));
+    return results;
   }
 
-  static nb::object checked(PyObject* result) {
+  static nb::object owned(PyObject* result) {
     if (!result) throw nb::python_error();
     return nb::steal(result);
   }
@@ -193,17 +262,15 @@ PyObject* call_slot(PyObject* self, PyObject* positional, PyObject* named) noexc
   try {
     if (nb::inst_ready(self)) {
       const Arguments arguments(positional, named);
-      if (const auto call = nb::inst_ptr<Dispatcher>(self)->find(arguments))
-        return call->run(arguments).release().ptr();
+      const auto call = nb::inst_ptr<Dispatcher>(self)->find(arguments);
+      if (nb::object results = call ? call->run(arguments) : nb::object()) return results.release().ptr();
     }
     const nb::object names = named ? nb::borrow(named) : nb::dict();
     return nb::handle(self).attr("_call_anew")(nb::handle(positional), names).release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
   }
-  return nullptr;
 }
 
 /// A function's globals usually hold the function, so the collector must see what is watched.
@@ -229,14 +296,17 @@ int clear_slot(PyObject* self) {
 
 void remember(Dispatcher& self, const nb::tuple& positional, const nb::dict& named,
               const std::vector<size_t>& constants, const std::vector<nb::handle>& watched, std::vector<size_t> passed,
-              std::vector<size_t> may_need_gradient, nb::object executable, std::vector<nb::object> allocators,
-              bool gives_tuple) {
+              std::vector<size_t> may_need_gradient, nb::handle executable, const nb::tuple& values,
+              std::vector<nb::object> allocators, bool gives_tuple) {
   const Arguments arguments(positional, named);
   KnownCall call{.passed = std::move(passed),
                  .may_need_gradient = std::move(may_need_gradient),
-                 .executable = std::move(executable),
+                 .checked = check_call(executable, values),
                  .allocators = std::move(allocators),
                  .gives_tuple = gives_tuple};
+  // Whether an input may be written, or overlaps another, is not in the key.
+  const auto inputs = std::span(call.checked.function->signature().parameters).first(call.passed.size());
+  if (std::ranges::any_of(inputs, &runtime::ParameterSpec::is_written)) return;
   for (const size_t index : constants) call.constants.emplace_back(index, nb::borrow(arguments[index]));
   for (const nb::handle each : watched) call.watched.push_back({each[0], each[1], each[2]});
   self.remember(arguments, std::move(call));
@@ -272,8 +342,9 @@ void bind_dispatcher(nb::module_& module) {
                          "Repeats the calls that it remembers, and gives any other to `_call_anew(positional, named)`.")
       .def(nb::init<>())
       .def("_remember", remember, "positional"_a, "named"_a, "constants"_a, "watched"_a, "passed"_a,
-           "may_need_gradient"_a, "executable"_a, "allocators"_a, "gives_tuple"_a,
-           "Numbers count the arguments, the named ones last. `watched` has triples of a holder, a name and a value.");
+           "may_need_gradient"_a, "executable"_a, "values"_a, "allocators"_a, "gives_tuple"_a,
+           "Numbers count the arguments, the named ones last. `watched` has triples of a holder, a name and a value. "
+           "`values` are what the executable was called with.");
   module.def("describe_tensor", describe_tensor, "object"_a.none(),
              nb::sig("def describe_tensor(object: object) -> "
                      "tuple[str, Device, tuple[int, ...], tuple[int, ...] | None, bool] | None"));

@@ -1,6 +1,8 @@
 // Compiled modules as Python callables. A call of one takes a fraction of a microsecond, so it goes straight through
 // the type's call slot, and allocates only for tensors that must be asked for a DLPack capsule.
 
+#include "executable.h"
+
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -145,11 +147,7 @@ struct Executable {
     const Arguments arguments(entry->signature(), positional);
     const Registry registry(positional);
     runtime::Call call(*entry, arguments.values(), &registry);
-    runtime::Stream stream = arguments.stream(call.device());
-    // With other threads running, getting the GIL back can take milliseconds.
-    if (call.is_brief()) return call.run(stream);
-    const nb::gil_scoped_release unlocked;
-    call.run(stream);
+    run_call(call, arguments.stream(call.device()));
   }
 };
 
@@ -170,15 +168,6 @@ Executable join_executables(const std::vector<Executable>& parts) {
     if (entry && whole.entry.empty()) whole.entry = entry->signature().name;
   }
   return executable_of(std::move(whole));
-}
-
-/// Sets Python's error from the exception being handled, by throwing it again where nanobind will translate it.
-void raise_in_python() noexcept {
-  try {
-    nb::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); })();
-  } catch (nb::python_error& error) {
-    error.restore();
-  }
 }
 
 PyObject* call_slot(PyObject* self, PyObject* positional, PyObject* named) noexcept {
@@ -257,6 +246,21 @@ void bind_timing(nb::module_& module) {
 }
 
 }  // namespace
+
+void raise_in_python() noexcept {
+  try {
+    nb::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); })();
+  } catch (nb::python_error& error) {
+    error.restore();
+  }
+}
+
+CheckedCall check_call(nb::handle executable, const nb::tuple& positional) {
+  const auto& self = nb::cast<const Executable&>(executable);
+  self.require_entry();
+  const runtime::Call call(*self.entry, Arguments(self.entry->signature(), positional).values());
+  return {self.entry, {call.frame().begin(), call.frame().end()}, call.device()};
+}
 
 nb::object make_executable(runtime::Module module) { return nb::cast(executable_of(std::move(module))); }
 

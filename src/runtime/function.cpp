@@ -61,11 +61,21 @@ Call::Call(const Function& function, std::span<const Argument> arguments, const 
     : function_(function),
       registry_(registry),
       frame_(function.signature_.slots()),
-      device_(bind_arguments(function.signature_, function.device_kind_, arguments, frame_.span())),
-      program_(choose_program(false)),
-      sizes_(hash_sizes(function.signature_, frame_.span())),
-      is_brief_(program_ && !device_.is_simulated() &&
-                sizes_ == function.brief_sizes_.load(std::memory_order_relaxed)) {}
+      device_(bind_arguments(function.signature_, function.device_kind_, arguments, frame_.span())) {
+  prepare();
+}
+
+Call::Call(const Function& function, std::span<const uint64_t> frame, Device device, const Registry* registry)
+    : function_(function), registry_(registry), frame_(frame.size()), device_(device) {
+  std::ranges::copy(frame, frame_.data());
+  prepare();
+}
+
+void Call::prepare() {
+  program_ = choose_program(false);
+  sizes_ = hash_sizes(function_.signature_, frame_.span());
+  is_brief_ = program_ && !device_.is_simulated() && sizes_ == function_.brief_sizes_.load(std::memory_order_relaxed);
+}
 
 const Program* Call::choose_program(bool may_build) const {
   const auto holds = [&](const std::optional<Formula>& test) { return !test || evaluate(*test, frame_.span()) != 0; };

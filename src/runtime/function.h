@@ -97,6 +97,8 @@ class Call {
  public:
   /// Throws ArgumentError, naming the argument, unless they all fit the signature.
   Call(const Function& function, std::span<const Argument> arguments, const Registry* registry = nullptr);
+  /// Checks nothing. `frame` is that of a checked call, with addresses and scalars that would pass the same checks.
+  Call(const Function& function, std::span<const uint64_t> frame, Device device, const Registry* registry);
 
   /// Where the tensors are.
   Device device() const { return device_; }
@@ -112,6 +114,7 @@ class Call {
   void run(Stream stream);
 
  private:
+  void prepare();
   const Program* choose_program(bool may_build) const;
 
   const Function& function_;

@@ -16,6 +16,7 @@ import pytest
 import treadle as td
 from treadle import te
 from treadle._jit import function as jit_module
+from treadle.script import tirx as T
 
 
 def values(*shape, dtype="float32", seed=0):
@@ -66,6 +67,39 @@ def test_a_repeated_call_runs_no_python_and_gives_a_new_array():
         sys.setprofile(None)
     assert frames == []
     np.testing.assert_allclose([first, second], [3 * x, 4 * x], rtol=1e-6)
+
+
+def test_a_repeated_call_is_still_checked_and_may_start_anywhere():
+    function, base = td.jit(lambda x, a, n: x * a + n), values(70)
+    for start, a, n in [(0, 2.0, 1), (1, -np.inf, 2), (3, 0.5, -(2**40)), (4, 3.0, 7)]:
+        x = base[start : start + 64]
+        for scalars in [(a, n), (np.float32(a), np.int64(n))]:
+            np.testing.assert_allclose(function(x, *scalars), x * a + n, rtol=1e-6, atol=1e-5)
+    askew = base.view("uint8")[1:257].view("float32")
+    for arguments, reason in [
+        ((askew, 2.0, 1), "aligned"),
+        ((x, 1e39, 1), "`a`.*range"),
+        ((x, 2.0, 2**63), "`n`.*range"),
+    ]:
+        with pytest.raises(td.ArgumentError, match=reason):
+            function(*arguments)
+
+
+def test_a_registered_function_may_keep_a_result_or_write_an_input():
+    kept = []
+
+    def calling(pick):
+        return td.jit(lambda x: te.extern((4,), [x], lambda *buffers: T.call_packed("tests.keep", buffers[pick][0])))
+
+    td.register_func("tests.keep", lambda tensor: kept.append(tensor.copyfrom(np.arange(4) + len(kept))), override=True)
+    fills, overwrites, x = calling(1), calling(0), values(4)
+    for _ in range(3):
+        fills(x)
+    np.testing.assert_array_equal([each.numpy() for each in kept], np.arange(4) + np.arange(3)[:, None])
+    overwrites(x)
+    x.flags.writeable = False
+    with pytest.raises(td.ArgumentError, match="read-only"):
+        overwrites(x)
 
 
 def test_the_device_picks_the_target(target, compiles):

@@ -147,7 +147,8 @@ class JitFunction(_core.Dispatcher):
         ]
         passed = [each for each in arguments if not isinstance(each.spec, Constant)]
         results = tuple(allocate() for allocate in allocators)
-        executable(*(each.value for each in passed), *results)
+        everything = (*(each.value for each in passed), *results)
+        executable(*everything)
 
         if all(each.layout and each.layout.is_plain for each in tensors):
             shaping = [each for each in passed if isinstance(each.spec, ScalarSpec) and each.name in trace.shaping]
@@ -160,6 +161,7 @@ class JitFunction(_core.Dispatcher):
                 passed=[each.place for each in passed],
                 may_need_gradient=[each.place for each in of_torch],
                 executable=executable,
+                values=everything,
                 allocators=allocators,
                 gives_tuple=trace.gives_tuple,
             )
