@@ -27,6 +27,7 @@ void bind_transforms(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_simulator(nb::module_& module);
 void bind_compile(nb::module_& module);
+void bind_tuning(nb::module_& module);
 
 /// A `treadle.Executable` that runs the module.
 nb::object make_executable(runtime::Module module);

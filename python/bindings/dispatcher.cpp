@@ -341,6 +341,7 @@ void bind_dispatcher(nb::module_& module) {
   nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots),
                          "Repeats the calls that it remembers, and gives any other to `_call_anew(positional, named)`.")
       .def(nb::init<>())
+      .def("_forget", &Dispatcher::forget)
       .def("_remember", remember, "positional"_a, "named"_a, "constants"_a, "watched"_a, "passed"_a,
            "may_need_gradient"_a, "executable"_a, "values"_a, "allocators"_a, "gives_tuple"_a,
            "Numbers count the arguments, the named ones last. `watched` has triples of a holder, a name and a value. "

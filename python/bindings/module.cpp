@@ -22,4 +22,5 @@ NB_MODULE(_core, module) {
   bind_cuda(module);
   bind_simulator(module);
   bind_compile(module);
+  bind_tuning(module);
 }

@@ -13,7 +13,8 @@ namespace {
 
 Lowered lower_variant(const Recipe& recipe, const Assumptions& assumptions) {
   const auto schedule = [&](const Function& function) {
-    return recipe.needs_schedule ? schedule_stages({function, recipe.target, recipe.options.choices}) : function;
+    if (!recipe.needs_schedule) return function;
+    return schedule_stages({function, recipe.target, recipe.options.choices, nullptr, scope_of(assumptions)});
   };
   return recipe.lowered(assumptions, schedule, recipe.options.observer);
 }
@@ -50,6 +51,15 @@ runtime::Program fetch_or_build(const std::shared_ptr<const Recipe>& recipe, con
   return program;
 }
 
+/// Builds the first variant.
+std::shared_ptr<const runtime::Function> function_of(const Recipe& recipe, std::vector<runtime::Variant> variants) {
+  const Target& target = recipe.target;
+  const auto device = target.is_gpu() ? gpu_back_end(target.kind).device : runtime::Device::Kind::cpu;
+  auto compiled = std::make_shared<const runtime::Function>(recipe.interface.signature, device, std::move(variants));
+  compiled->program(0);
+  return compiled;
+}
+
 void add_function(const Function& function, const Target& target, const CompileOptions& options,
                   runtime::Module& module) {
   const SiteScope here(function.site);
@@ -59,9 +69,7 @@ void add_function(const Function& function, const Target& target, const CompileO
     variants.push_back({guard_of(assumptions, recipe->function, recipe->interface),
                         [=] { return fetch_or_build(recipe, assumptions); }});
   }
-  const auto device = target.is_gpu() ? gpu_back_end(target.kind).device : runtime::Device::Kind::cpu;
-  auto compiled = std::make_shared<const runtime::Function>(recipe->interface.signature, device, std::move(variants));
-  compiled->program(0);
+  auto compiled = function_of(*recipe, std::move(variants));
   recipe->options.observer = nullptr;
   module.recipes[compiled->signature().name] = recipe;
   module.functions.push_back(std::move(compiled));
@@ -72,6 +80,12 @@ void add_function(const Function& function, const Target& target, const CompileO
 Target resolve(Target target) {
   const auto resolver = target.is_gpu() ? gpu_back_end(target.kind).resolve : resolve_cpu;
   return resolver(std::move(target));
+}
+
+runtime::Module compile_variant(const Recipe& recipe, const Assumptions& assumptions) {
+  const runtime::Variant only{guard_of(assumptions, recipe.function, recipe.interface),
+                              [=] { return build(recipe, assumptions); }};
+  return {{function_of(recipe, {only})}, recipe.interface.signature.name};
 }
 
 runtime::Module compile(const Module& module, const Target& target, const CompileOptions& options) {

@@ -31,4 +31,7 @@ void check_program(const Function& function);
 /// Checks the function, and offers it to the user's rules if it has no schedule.
 Recipe recipe_for(Function function, const Target& target, const CompileOptions& options);
 
+/// A module of that one variant, which refuses the calls that need another. It does not use the cache.
+runtime::Module compile_variant(const Recipe& recipe, const Assumptions& assumptions);
+
 }  // namespace treadle

@@ -84,7 +84,12 @@ std::vector<Assumptions> assumptions_for(const Function& function, const Interfa
   if (assumes_apart) all.insert(all.begin(), {true, is_symbolic, {}, true});
   const VarMap<int64_t> multiples = row_multiples(function);
   if (!multiples.empty()) all.insert(all.begin(), {true, true, multiples, assumes_apart});
+  for (int rank = 0; Assumptions & each : all) each.rank = rank++;
   return all;
+}
+
+std::string scope_of(const Assumptions& assumptions) {
+  return assumptions.rank == 0 ? "" : fmt::format("variant{}.", assumptions.rank);
 }
 
 std::string name_of_quotient(const Var& size, int64_t multiple) {

@@ -12,10 +12,14 @@ struct Assumptions {
   bool has_small_sizes = false;  ///< 32-bit indices will do; lowering works out exactly when
   VarMap<int64_t> multiples;     ///< these symbolic sizes are multiples of these numbers, so that rows stay aligned
   bool is_out_of_place = false;  ///< no output is one of the inputs, so stages may be fused freely
+  int rank = 0;                  ///< among the function's variants
 };
 
 /// From the most special to the most general, which assumes nothing. `fuses_stages` is whether rules will schedule it.
 std::vector<Assumptions> assumptions_for(const Function& function, const Interface& interface, bool fuses_stages);
+
+/// What the full names of its rules' parameters start with.
+std::string scope_of(const Assumptions& assumptions);
 
 /// Of the variable that stands for `size // multiple` in a specialised function.
 std::string name_of_quotient(const Var& size, int64_t multiple);

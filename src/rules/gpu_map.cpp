@@ -50,9 +50,11 @@ Stmt schedule_in_order(const FlatMap& map, const RuleContext& context, Analyzer&
   const int64_t widest =
       std::min<int64_t>(context.target.vector_bytes / widest_element(map, analyzer), most_unrolled_points(map));
   const int64_t width = useful_lanes(map, map.axes.back(), widest, analyzer);
-  const int64_t lanes = context.choose("lanes", writes_vectors ? width : 1);
+  const int64_t lanes = context.choose("lanes", writes_vectors ? width : 1,
+                                       powers_of_two(1, std::min(2 * width, most_unrolled_points(map))));
   const int64_t rounds =
-      context.choose("rounds", writes_vectors ? vector_rounds(map, lanes, analyzer) : std::min(width, kMostRounds));
+      context.choose("rounds", writes_vectors ? vector_rounds(map, lanes, analyzer) : std::min(width, kMostRounds),
+                     powers_of_two(1, std::min(2 * kMostRounds, most_unrolled_points(map) / lanes)));
   const Expr points = analyzer.simplify(point_count(map.axes));
   const int64_t threads = choose_threads(tiles_of(points, lanes * rounds), context);
 
@@ -72,8 +74,9 @@ int64_t choose_threads(const Expr& wanted, const RuleContext& context) {
   const Target& target = context.target;
   const int64_t warp = target.warp_size > 1 ? target.warp_size : kUsualWarp;
   const int64_t whole_warps = as_int(tiles_of(wanted, warp) * warp).value_or(kMostThreads);
-  return context.choose(
-      "threads", std::min({whole_warps, kMostThreads, int64_t{target.max_threads_per_block}, target.max_block[0]}));
+  const int64_t most = std::min<int64_t>(target.max_threads_per_block, target.max_block[0]);
+  return context.choose("threads", std::min({whole_warps, kMostThreads, most}),
+                        powers_of_two(2 * kUsualWarp, std::min(most, as_int(wanted).value_or(most))));
 }
 
 int64_t most_unrolled_points(const Map& map) {

@@ -262,7 +262,7 @@ std::pair<size_t, std::vector<CrossLoad>> find_cross_loads(const FlatMap& map, c
         can_realign(load.buffer, index, map.axes[*axis], map, target, analyzer) &&
         std::ranges::none_of(map.stores,
                              [&](const Store& store) { return store.buffer->data.same_as(load.buffer->data); }) &&
-        load.buffer->type.bytes() <= context.choose("widest_covered", 1);
+        load.buffer->type.bytes() <= context.choose("widest_covered", 1, {2});
     found.push_back({expr, along.group, pace_of(index, map.axes[*axis], analyzer).group,
                      is_covered ? most_lanes(load.buffer, target)
                                 : aligned_lanes(load.buffer, index, map.axes[*axis], target, analyzer),
@@ -341,8 +341,8 @@ Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer&
   const int64_t cut = realigns ? context.choose("cut", most_lanes(output.buffer, target)) : 1;
   const int64_t widest = std::max(aligned, std::gcd(cut, most_lanes(output.buffer, target)));
   const auto [likely_along, likely_across] = choose_tile(map, across, loads, widest, target);
-  const int64_t along_size = context.choose("along", likely_along);
-  const int64_t across_size = context.choose("across", likely_across);
+  const int64_t along_size = context.choose("along", likely_along, around(likely_along));
+  const int64_t across_size = context.choose("across", likely_across, around(likely_across));
   const int64_t most_points = most_unrolled_points(map);
   const int64_t lanes = std::gcd(useful_lanes(map, along, std::min(widest, most_points), analyzer), along_size);
   const int64_t threads = choose_threads(int64(along_size * across_size / lanes), context);
@@ -361,7 +361,8 @@ Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer&
   for (const CrossLoad& cross : loads) builder.fetch(cross, analyzer);
   const Axis block{Var("block", kInt64), point_count(grid)};
   Stmt body = builder.finish(
-      lanes, context.choose("unroll", lanes < widest ? 1 : std::min(kUnrolledRounds, most_points / lanes)));
+      lanes, context.choose("unroll", lanes < widest ? 1 : std::min(kUnrolledRounds, most_points / lanes),
+                            powers_of_two(1, std::min(kUnrolledRounds, most_points / lanes))));
   for (const auto& [var, value] : point_at(grid, block.var)) body = Let{var, value, body};
   return on_gpu(block, thread, body);
 }

@@ -224,7 +224,8 @@ Stmt MatrixOperand::prepare(const Stmt& kernel, const RuleContext& context, Anal
   if (!dense_) return kernel;
   if (!staging_) return View{dense_->view, kernel};
   const FlatMap flat = flatten(*staging_, analyzer);
-  return Allocate{dense_->view, sequence({flat.declare_views(schedule_gpu_map(flat, context, analyzer)), kernel})};
+  return Allocate{dense_->view,
+                  sequence({flat.declare_views(schedule_gpu_map(flat, context.untuned(), analyzer)), kernel})};
 }
 
 }  // namespace treadle

@@ -27,7 +27,8 @@ Stmt run_epilogue(const Epilogue& epilogue, const Expr& total, const RuleContext
     map.stores.push_back(*store.as<Store>());
   }
   const FlatMap flat = flatten(map, analyzer);
-  return flat.declare_views((context.target.is_gpu() ? schedule_gpu_map : schedule_cpu_map)(flat, context, analyzer));
+  return flat.declare_views(
+      (context.target.is_gpu() ? schedule_gpu_map : schedule_cpu_map)(flat, context.untuned(), analyzer));
 }
 
 Stmt sum_in_parts(Contraction sums, int64_t parts, DataType accumulator, const RuleContext& context, Analyzer& analyzer,

@@ -47,20 +47,20 @@ WarpTiling WarpTiling::choose(const TensorCoreProduct& product, const RuleContex
   std::vector<WarpTiling> all;
   for (const auto& [rows, columns, warp_rows, warp_columns] : kShapes) {
     const int64_t fitting = context.target.max_shared_bytes / ((rows + columns) * kDepthBytes);
-    const int64_t stages = std::max<int64_t>(context.choose("stages", std::min(kMostStages, fitting)), 2);
+    const int64_t stages = std::max<int64_t>(std::min(context.choose("stages", kMostStages, {3, 6}), fitting), 2);
     for (int64_t parts = 1; parts <= kMostParts; parts *= 2) {
       all.push_back(
           {{rows, columns, kDepthBytes / product.left.type().bytes(), stages, parts}, warp_rows, warp_columns});
     }
   }
-  return std::ranges::min(all, {}, [&](const WarpTiling& each) {
-    const auto differs = [&](std::string_view name, int64_t own) { return context.choose(name, own) == own ? 0 : 1; };
+  std::vector<double> costs;
+  for (const WarpTiling& each : all) {
     const bool overflows = (each.rows + each.columns) * kDepthBytes * each.stages > context.target.max_shared_bytes;
-    return std::tuple(
-        overflows,
-        differs("tile_rows", each.rows) + differs("tile_columns", each.columns) + differs("parts", each.parts),
-        cost_of(each, product, context.target));
-  });
+    costs.push_back(overflows ? INFINITY : cost_of(each, product, context.target));
+  }
+  return all[context.choose_cheapest(costs, [&](size_t each) -> RuleContext::Settings {
+    return {{"tile_rows", all[each].rows}, {"tile_columns", all[each].columns}, {"parts", all[each].parts}};
+  })];
 }
 
 Stmt WarpTiling::kernel(const TensorCoreProduct& product) const {

@@ -84,7 +84,8 @@ class StageScheduler {
         rest = rest.subspan(1);
         continue;
       }
-      Decision decision = decide({rest, temporaries, parameters_});
+      const RuleContext context = context_.within(std::to_string(stages.size() - rest.size()));
+      Decision decision = decide({rest, temporaries, parameters_}, context);
       if (observer_ && decision.body) observer_(decision);
       kernels.push_back(decision.body);
       rest = rest.subspan(decision.stages.size());
@@ -111,12 +112,12 @@ class StageScheduler {
            std::ranges::all_of(axes, [&](const Axis& axis) { return host_.can_evaluate(axis.extent); });
   }
 
-  Decision decide(const Stages& stages) {
+  Decision decide(const Stages& stages, const RuleContext& context) {
     const auto placed = [&](const Stmt& kernels) { return around_ ? around_->launch(kernels) : kernels; };
     Decision::Notes declined;
     using Rules = std::span<const ListedRule>;
     for (const auto& [name, apply] : context_.target.is_gpu() ? Rules(kGpuRules) : Rules(kCpuRules)) {
-      Verdict verdict = apply(stages, context_, analyzer_);
+      Verdict verdict = apply(stages, context, analyzer_);
       auto* const scheduled = std::get_if<Scheduled>(&verdict);
       if (const Stmt body = scheduled ? placed(scheduled->body) : Stmt()) {
         return {stages.rest.first(scheduled->stages), std::string(name), std::move(scheduled->facts), declined, body};
@@ -140,7 +141,7 @@ class StageScheduler {
     Target share = context_.target;
     share.processors = 1;
     if (share.kind == TargetKind::cuda) share.arch = fmt::format("sm_{}", share.compute_capability());
-    const RuleContext context{context_.function, share, context_.choices};
+    const RuleContext context{context_.function, share, context_.choices, nullptr, std::nullopt};
     std::vector<Stmt> kernels;
     for (const BoundNest& part : parts) {
       for (const Stmt& kernel : StageScheduler(context, observer_, &part).schedule(part.stages, own)) {

@@ -103,27 +103,37 @@ std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, con
   const auto likely = [](const Dimension& dimension) { return as_int(dimension.size).value_or(kLikelySize); };
   const Sizes sizes{as_int(product.batch.size).value_or(kLikelyBatch), likely(product.rows), likely(product.columns),
                     likely(product.depth)};
-  const auto choose = [&](std::string_view name, int64_t heuristic) {
-    return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(context.choose(name, heuristic))));
+  const auto choose = [&](std::string_view name, int64_t heuristic, const std::vector<int64_t>& others = {}) {
+    return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(context.choose(name, heuristic, others))));
   };
   const bool may_split = as_int(product.batch.size * product.rows.size * product.columns.size).has_value();
   const int64_t most_parts = may_split ? std::clamp<int64_t>(sizes.depth / kShortestPart, 1, kMostParts) : 1;
 
-  std::optional<ThreadTiling> best;
+  std::vector<ThreadTiling> all;
+  std::vector<double> costs;
   for (ThreadTiling tiling : candidates_for(product, sizes, context.target)) {
     const int64_t to_fill =
         kMostBlocksInParts * context.target.processors / std::max<int64_t>(tile_count(tiling, sizes), 1);
     const int64_t most = tiling.patch() > kUsualPatch ? 1 : std::clamp<int64_t>(to_fill, 1, most_parts);
     for (; tiling.parts <= most; ++tiling.parts) {
-      if (!best || cost_of(tiling, sizes, context.target) < cost_of(*best, sizes, context.target)) best = tiling;
+      all.push_back(tiling);
+      costs.push_back(cost_of(tiling, sizes, context.target));
     }
   }
-  if (!best) return std::nullopt;
+  if (all.empty()) return std::nullopt;
+  const ThreadTiling& best = all[context.choose_cheapest(costs, [&](size_t each) -> RuleContext::Settings {
+    const auto& [rows, columns, depth, parts] = all[each];
+    return {{"block_rows", rows.block},
+            {"thread_rows", rows.thread},
+            {"block_columns", columns.block},
+            {"thread_columns", columns.thread},
+            {"parts", parts}};
+  })];
   const ThreadTiling chosen{
-      {choose("block_rows", best->rows.block), choose("thread_rows", best->rows.thread)},
-      {choose("block_columns", best->columns.block), choose("thread_columns", best->columns.thread)},
-      choose("block_depth", best->depth),
-      context.choose("parts", best->parts)};
+      {choose("block_rows", best.rows.block), choose("thread_rows", best.rows.thread)},
+      {choose("block_columns", best.columns.block), choose("thread_columns", best.columns.thread)},
+      choose("block_depth", best.depth, around(best.depth)),
+      context.choose("parts", best.parts)};
   return fits(chosen, product.total, context.target) ? std::optional(chosen) : std::nullopt;
 }
 

@@ -79,7 +79,7 @@ std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const 
       for (int64_t columns = most_sums * 128 / own_rows; columns >= column_step; columns -= column_step) {
         const int64_t room =
             (context.target.max_shared_bytes - kWarpgroupSpareBytes) / ((rows + columns) * kDepthBytes);
-        const int64_t stages = std::min(context.choose("stages", kMostStages), room);
+        const int64_t stages = std::min(context.choose("stages", kMostStages, {kFewestStages + 1}), room);
         if (room >= kFewestStages)
           shapes.push_back(
               {{rows, columns, kDepthBytes / type.bytes(), std::max<int64_t>(stages, 2)}, Shared::none, takes_turns});
@@ -102,13 +102,16 @@ std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& 
   }
   if (all.empty()) return std::nullopt;
   const double operations = operations_in(product.sums.epilogue);
-  return std::ranges::min(all, {}, [&](const WarpgroupTiling& each) {
-    const auto differs = [&](std::string_view name, int64_t own) { return context.choose(name, own) == own ? 0 : 1; };
-    return std::pair(differs("tile_rows", each.rows) + differs("tile_columns", each.columns) +
-                         differs("parts", each.parts) + differs("shared_operand", static_cast<int>(each.shared) + 1) +
-                         differs("tiles_in_flight", each.takes_turns ? 2 : 1),
-                     cost_of(each, product, operations, context.target));
-  });
+  std::vector<double> costs;
+  for (const WarpgroupTiling& each : all) costs.push_back(cost_of(each, product, operations, context.target));
+  return all[context.choose_cheapest(costs, [&](size_t position) -> RuleContext::Settings {
+    const WarpgroupTiling& each = all[position];
+    return {{"tile_rows", each.rows},
+            {"tile_columns", each.columns},
+            {"parts", each.parts},
+            {"shared_operand", static_cast<int>(each.shared) + 1},
+            {"tiles_in_flight", each.takes_turns ? 2 : 1}};
+  })];
 }
 
 }  // namespace treadle

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <vector>
+
 #include "runtime/device.h"
 #include "support/function_ref.h"
 
@@ -40,6 +42,12 @@ class Backend {
 
   /// The seconds that the device takes over what `work` queues on `stream`.
   virtual double time(int id, Stream stream, FunctionRef<void()> work) const = 0;
+  /// Likewise, `count` times over. A device that can replay work may call `work` only once, to record it.
+  virtual std::vector<double> time_replays(int id, int count, FunctionRef<void(Stream)> work) const {
+    std::vector<double> seconds(count);
+    for (double& each : seconds) each = time(id, nullptr, [&] { work(nullptr); });
+    return seconds;
+  }
 };
 
 const Backend& cpu_backend();

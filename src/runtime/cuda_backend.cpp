@@ -27,6 +27,30 @@ void record(const OwnedEvent& event, Stream stream) {
   check(driver().record_event(event.get(), stream), "record an event");
 }
 
+template <class Handle>
+auto owned(Handle handle, Result (*destroy)(Handle)) {
+  return std::unique_ptr<std::remove_pointer_t<Handle>, Result (*)(Handle)>(handle, destroy);
+}
+
+/// What `work` queues on the stream, ready to be launched as a whole.
+auto capture(Stream stream, FunctionRef<void(Stream)> work) {
+  check(driver().begin_capture(stream, CaptureMode::relaxed), "begin a graph");
+  std::exception_ptr failure;
+  try {
+    work(stream);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  Graph graph = nullptr;
+  const Result ended = driver().end_capture(stream, &graph);
+  const auto owner = owned(graph, driver().destroy_graph);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "end a graph");
+  ReadyGraph ready = nullptr;
+  check(driver().instantiate_graph(&ready, graph, 0), "prepare a graph");
+  return owned(ready, driver().destroy_ready_graph);
+}
+
 /// The device's default pool gives everything back at each synchronisation, and its settings are not ours to change.
 MemoryPool make_workspace_pool(int id) {
   const OutsideCaptureScope outside_capture;
@@ -120,6 +144,22 @@ class CudaBackend final : public Backend {
     float milliseconds = 0;
     check(driver().elapsed_milliseconds(&milliseconds, start.get(), end.get()), "read a time");
     return milliseconds / 1e3;
+  }
+
+  std::vector<double> time_replays(int id, int count, FunctionRef<void(Stream)> work) const override {
+    const DeviceScope scope(id);
+    synchronize(id);
+    Stream stream = nullptr;  // the default one cannot be captured
+    check(driver().create_stream(&stream, 0), "create a stream");
+    const auto owner = owned(stream, driver().destroy_stream);
+    const auto graph = capture(stream, work);
+    const auto replay = [&] { check(driver().launch_graph(graph.get(), stream), "launch a graph"); };
+    std::vector<double> seconds(count);
+    for (double& each : seconds) {
+      replay();  // keeps the GPU busy while the timed one is queued
+      each = time(id, stream, replay);
+    }
+    return seconds;
   }
 
  private:

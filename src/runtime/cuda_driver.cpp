@@ -50,6 +50,14 @@ const char* find_functions(void* library, Driver& driver) {
   find(driver.synchronize_event, "cuEventSynchronize");
   find(driver.elapsed_milliseconds, "cuEventElapsedTime");
   find(driver.stream_wait_event, "cuStreamWaitEvent");
+  find(driver.create_stream, "cuStreamCreate");
+  find(driver.destroy_stream, "cuStreamDestroy_v2");
+  find(driver.begin_capture, "cuStreamBeginCapture_v2");
+  find(driver.end_capture, "cuStreamEndCapture");
+  find(driver.destroy_graph, "cuGraphDestroy");
+  find(driver.instantiate_graph, "cuGraphInstantiateWithFlags");
+  find(driver.launch_graph, "cuGraphLaunch");
+  find(driver.destroy_ready_graph, "cuGraphExecDestroy");
   return missing;
 }
 

@@ -16,6 +16,8 @@ using Context = struct OpaqueContext*;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using Event = struct OpaqueEvent*;
+using Graph = struct OpaqueGraph*;
+using ReadyGraph = struct OpaqueReadyGraph*;
 using MemoryPool = struct OpaqueMemoryPool*;
 
 enum class Result : int32_t { success = 0, out_of_memory = 2, no_binary_for_gpu = 209, too_many_cooperating = 720 };
@@ -115,6 +117,15 @@ struct Driver {
   Result (*synchronize_event)(Event event);
   Result (*elapsed_milliseconds)(float* milliseconds, Event start, Event end);
   Result (*stream_wait_event)(Stream stream, Event event, unsigned flags);
+
+  Result (*create_stream)(Stream* stream, unsigned flags);
+  Result (*destroy_stream)(Stream stream);
+  Result (*begin_capture)(Stream stream, CaptureMode mode);
+  Result (*end_capture)(Stream stream, Graph* graph);
+  Result (*destroy_graph)(Graph graph);
+  Result (*instantiate_graph)(ReadyGraph* ready, Graph graph, uint64_t flags);
+  Result (*launch_graph)(ReadyGraph ready, Stream stream);
+  Result (*destroy_ready_graph)(ReadyGraph ready);
 };
 
 /// Throws DeviceError if there is no working driver.

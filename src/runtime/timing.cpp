@@ -27,4 +27,13 @@ std::vector<double> time_call(Call& call, Stream stream, const TimingOptions& op
   return results;
 }
 
+std::vector<double> time_calls(std::deque<Call>& calls, int repeat) {
+  const Device device = calls.front().device();
+  std::vector<double> results = backend_of(device).time_replays(device.id, repeat, [&](Stream stream) {
+    for (Call& call : calls) call.run(stream);
+  });
+  for (double& seconds : results) seconds /= static_cast<double>(calls.size());
+  return results;
+}
+
 }  // namespace treadle::runtime

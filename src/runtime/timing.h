@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "runtime/function.h"
@@ -14,5 +15,9 @@ struct TimingOptions {
 
 /// The seconds for one run in each measurement, by the device's clock and after one run to warm up.
 std::vector<double> time_call(Call& call, Stream stream, const TimingOptions& options);
+
+/// The mean seconds of a call, in each of `repeat` runs through them all. Where the device can replay work, the time
+/// that the host takes to launch it does not count. The calls must be on one device, and one must have run before.
+std::vector<double> time_calls(std::deque<Call>& calls, int repeat);
 
 }  // namespace treadle::runtime

@@ -86,8 +86,8 @@ class KeyWriter : public runtime::stored::Writer<KeyWriter> {
   }
 
   void write_record(const Assumptions& assumptions) {
-    const auto& [is_aligned, has_small_sizes, multiples, is_out_of_place] = assumptions;
-    (*this)(is_aligned, has_small_sizes, multiples, is_out_of_place);
+    const auto& [is_aligned, has_small_sizes, multiples, is_out_of_place, rank] = assumptions;
+    (*this)(is_aligned, has_small_sizes, multiples, is_out_of_place, rank);
   }
 
   void write_record(const GpuAbilities& gpu) {

@@ -105,7 +105,8 @@ class Explainer {
       function.body = mark_as_written(function.body);
       return function;
     }
-    return schedule_stages({function, recipe_.target, recipe_.options.choices}, [&](Decision& decision) {
+    const RuleContext context{function, recipe_.target, recipe_.options.choices, nullptr, scope_of(assumptions_)};
+    return schedule_stages(context, [&](Decision& decision) {
       std::vector<Stmt> nests;
       for (const Stage& stage : decision.stages) nests.push_back(stage.nest);
       Explanation::Group group{.rule = decision.rule, .facts = decision.facts, .declined = decision.declined};

@@ -19,10 +19,10 @@ namespace {
 
 struct Parameters {
   explicit Parameters(const RuleContext& context)
-      : task_bytes(context.choose("task_bytes", 512 << 10)),
-        streaming_bytes(context.choose("streaming_bytes", context.target.last_cache_bytes / 4)),
-        run_bytes(context.choose("run_bytes", 1024)),
-        stage_bytes(context.choose("stage_bytes", 256 << 10)) {}
+      : task_bytes(context.choose("task_bytes", 512 << 10, {64 << 10, 4 << 20})),
+        streaming_bytes(context.choose("streaming_bytes", context.target.last_cache_bytes / 4, {1, INT32_MAX})),
+        run_bytes(context.choose("run_bytes", 1024, {256, 512, 2048, 4096})),
+        stage_bytes(context.choose("stage_bytes", 256 << 10, {16 << 10, 64 << 10, 512 << 10})) {}
 
   int64_t task_bytes;       ///< the least traffic that is worth a thread
   int64_t streaming_bytes;  ///< the least output that bypasses the cache

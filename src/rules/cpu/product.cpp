@@ -47,26 +47,29 @@ void choose_register_tile(CpuTiling& tiling, const Contraction& sums, const Rule
   const int registers = context.target.vector_registers;
   const int64_t rows = likely_size(sums.rows.size);
   const int64_t columns = likely_size(sums.columns.size);
-  double least = INFINITY;
+  std::vector<std::pair<int64_t, int64_t>> tiles;
+  std::vector<double> costs;
   for (int64_t vectors = registers / 8; vectors >= 1; --vectors) {
     // Beside the totals, registers hold one term's vectors and a broadcast or two.
     for (int64_t height = std::min((registers - vectors - 1) / vectors, kMostTileRows); height >= 1; --height) {
       // Half cycles for one term: two products or two loads start in a cycle, and a product takes four.
       const double cost = static_cast<double>(parts_of(rows, height) * parts_of(columns, vectors * tiling.lanes)) *
                           (std::max(static_cast<double>(std::max(height * vectors, height + vectors)), kLatency) + 0.5);
-      if (cost >= least) continue;
-      least = cost;
-      tiling.tile_rows = height;
-      tiling.tile_columns = vectors * tiling.lanes;
+      tiles.emplace_back(height, vectors);
+      costs.push_back(cost);
     }
   }
-  tiling.tile_rows = context.choose("tile_rows", tiling.tile_rows);
-  tiling.tile_columns = context.choose("tile_vectors", tiling.tile_columns / tiling.lanes) * tiling.lanes;
+  const auto [height, vectors] = tiles[context.choose_cheapest(costs, [&](size_t each) -> RuleContext::Settings {
+    return {{"tile_rows", tiles[each].first}, {"tile_vectors", tiles[each].second}};
+  })];
+  tiling.tile_rows = context.choose("tile_rows", height);
+  tiling.tile_columns = context.choose("tile_vectors", vectors) * tiling.lanes;
 }
 
 void choose_depth(CpuTiling& tiling, const Contraction& sums, int bytes, const RuleContext& context) {
   constexpr int64_t kRunStep = 32;  // so that runs start with a vector and with a packed word
-  const int64_t wanted = context.choose("depth", context.target.first_cache_bytes / (32 * bytes));
+  const int64_t usual = context.target.first_cache_bytes / (32 * bytes);
+  const int64_t wanted = context.choose("depth", usual, around(usual));
   const std::optional<int64_t> inner = as_int(sums.depth.axes.back().extent);
   tiling.runs = 1;
   tiling.run_length = wanted;
@@ -105,8 +108,10 @@ void choose_blocks(CpuTiling& tiling, const Contraction& sums, int bytes, const 
       tiling.block_columns = width;
     }
   }
-  tiling.block_rows = even_length(context.choose("block_rows", tiling.block_rows), 1, tiling.strip_rows);
-  tiling.block_columns = even_length(context.choose("block_columns", tiling.block_columns), 1, tiling.tile_columns);
+  tiling.block_rows =
+      even_length(context.choose("block_rows", tiling.block_rows, around(tiling.block_rows)), 1, tiling.strip_rows);
+  tiling.block_columns = even_length(
+      context.choose("block_columns", tiling.block_columns, around(tiling.block_columns)), 1, tiling.tile_columns);
 }
 
 CpuTiling choose_tiling(const Contraction& sums, const Factor& left, const RuleContext& context) {

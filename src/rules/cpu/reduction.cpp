@@ -138,15 +138,19 @@ ChainLayout choose_layout(Chain& chain, const RuleContext& context, Analyzer& an
     layout.lanes = lanes_along(rows.back(), values, type, 2, target, analyzer);
     // Rows that are not neighbours in memory are each a stream of their own.
     const bool are_neighbours = is_short || bytes_along(rows.back(), values, all, analyzer) > 0;
-    const int64_t longest = are_neighbours ? context.choose("strip_bytes", kStripBytes) / type.bytes() : layout.lanes;
+    const int64_t longest = are_neighbours
+                                ? context.choose("strip_bytes", kStripBytes, around(kStripBytes, 2)) / type.bytes()
+                                : layout.lanes;
     const int64_t extent = likely_size(rows.back().extent);
     layout.rows_at_once = even_length(extent, parts_of(extent, longest), layout.lanes);
   } else if (!chain.must_be_in_order()) {
     layout.rows_at_once = chain.rows.empty() ? 1 : choose_rows_at_once(chain, all, analyzer);
     const int registers =
         std::max<int>(kRegistersOfTotals / static_cast<int>(std::bit_floor<uint64_t>(layout.rows_at_once)), 1);
-    layout.lanes = lanes_along(chain.columns.back(), values, type,
-                               static_cast<int>(context.choose("registers", registers)), target, analyzer);
+    layout.lanes =
+        lanes_along(chain.columns.back(), values, type,
+                    static_cast<int>(context.choose("registers", registers, powers_of_two(1, 2 * kRegistersOfTotals))),
+                    target, analyzer);
     while (layout.lanes % 2 == 0 && layout.lanes > likely_size(chain.columns.back().extent) && layout.lanes > 2)
       layout.lanes /= 2;
   }
@@ -249,8 +253,8 @@ Expr length_of_parts(const Chain& chain, const ChainLayout& layout, const Expr& 
   if (!grid.empty()) grid.back().extent = tiles_of(grid.back().extent, layout.rows_at_once);
   const std::optional<int64_t> tasks = as_int(point_count(grid));
   if (!tasks || *tasks >= kEnoughTasks) return {};
-  const Expr worth =
-      floor_div(row_cycles * point_count(chain.rows), *tasks * context.choose("part_cycles", kLeastPartCycles));
+  const Expr worth = floor_div(row_cycles * point_count(chain.rows),
+                               *tasks * context.choose("part_cycles", kLeastPartCycles, around(kLeastPartCycles, 2)));
   const Expr parts = maximum(minimum(worth, kMostParts / *tasks), 1);
   if (is_constant(parts, 1)) return {};
   const int64_t step = chain.columns.size() == 1 && !layout.is_across_rows ? 4 * layout.lanes : 1;

@@ -170,8 +170,12 @@ Verdict few_rows(const Stages& stages, const RuleContext& context, Analyzer& ana
   const Contraction sums = with_fewer_rows(std::get<Contraction>(found));
 
   const bool is_plain = sums.right.as<Load>() && sums.right.type() == sums.left.type();
-  const int64_t most_rows = context.choose("most_rows", is_plain ? kMostRowsIfPlain : kMostRows);
   const int64_t rows = size_or(sums.rows.size, kLikelyRows);
+  const int64_t usual_rows = is_plain ? kMostRowsIfPlain : kMostRows;
+  // Near the limit, either rule may be the faster.
+  const bool is_near = as_int(sums.rows.size) && rows > usual_rows / 4 && rows <= 2 * usual_rows;
+  const int64_t most_rows = context.choose(
+      "most_rows", usual_rows, is_near ? std::vector{usual_rows / 4, 2 * usual_rows} : std::vector<int64_t>());
   if (rows == 0 || rows > most_rows) return Declined{fmt::format("it has {} rows, not 1 to {}", rows, most_rows)};
   if (is_plain && !as_int(sums.rows.size) && !(as_int(sums.columns.size) && as_int(sums.depth.size))) {
     return Declined{"its sizes do not say which operand is the large one"};
@@ -209,7 +213,7 @@ Verdict few_rows(const Stages& stages, const RuleContext& context, Analyzer& ana
   if (as_int(sums.rows.size)) return scheduled;
 
   // The call chooses. This kernel is right for any number of rows, but reads the weights again for each block of them.
-  const Verdict large = product_on_tensor_cores(stages, context, analyzer);
+  const Verdict large = product_on_tensor_cores(stages, context.within("many_rows"), analyzer);
   if (const auto* other = std::get_if<Scheduled>(&large)) {
     const int64_t limit = most_rows / 2;
     scheduled.body = If{le(sums.rows.size, limit), scheduled.body, other->body};

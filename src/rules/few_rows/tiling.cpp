@@ -39,7 +39,8 @@ class CostModel {
         has_scales_(product.scale) {}
 
   /// Those that would spill registers or have too much code come last.
-  std::pair<bool, double> operator()(const FewRowsTiling& tiling) const {
+  double operator()(const FewRowsTiling& tiling) const {
+    constexpr double kPenalty = 1e6;
     constexpr double kProcessorRegisters = 65536;
     constexpr double kMostRegisters = 255;
     constexpr int64_t kProcessorThreads = 2048;
@@ -48,7 +49,7 @@ class CostModel {
         std::min({by_registers, kProcessorThreads / tiling.threads(), target_.max_shared_bytes / shared_bytes(tiling)});
     const bool is_too_large =
         resident == 0 || registers(tiling) > kMostRegisters || weights(tiling) > kMostWeightsInTurn;
-    return {is_too_large, cycles(tiling, std::max<int64_t>(resident, 1))};
+    return (is_too_large ? kPenalty : 1) * cycles(tiling, std::max<int64_t>(resident, 1));
   }
 
  private:
@@ -210,8 +211,8 @@ std::optional<FewRowsTiling> FewRowsTiling::choose(const FewRows& product, const
   }
   const CostModel cost_of(product, packing, rows, target);
   const int64_t in_load = packing.has_adjacent_columns ? packing.vector_bytes / packing.bytes : 1;
-  std::optional<FewRowsTiling> best;
-  std::pair<bool, double> least;
+  std::vector<FewRowsTiling> all;
+  std::vector<double> costs;
   for_each_tiling(options, {}, [&](FewRowsTiling tiling) {
     tiling.column_run = std::gcd(tiling.thread_columns(), packing.along_columns * in_load);
     tiling.is_cluster = has_clusters && tiling.parts > 1 && tiling.parts <= kMostClusterBlocks;
@@ -220,9 +221,15 @@ std::optional<FewRowsTiling> FewRowsTiling::choose(const FewRows& product, const
         shared_bytes(tiling) > target.max_shared_bytes || (tiling.team_warps > 1 && tiling.teams > kNamedBarriers)) {
       return;
     }
-    if (const auto cost = cost_of(tiling); !best || cost < least) std::tie(best, least) = std::pair(tiling, cost);
+    all.push_back(tiling);
+    costs.push_back(cost_of(tiling));
   });
-  return best;
+  if (all.empty()) return std::nullopt;
+  return all[context.choose_cheapest(costs, [&](size_t each) {
+    RuleContext::Settings settings;
+    for (const Option& option : options) settings.emplace_back(option.name, all[each].*option.field);
+    return settings;
+  })];
 }
 
 }  // namespace treadle

@@ -195,7 +195,8 @@ class Cutter {
     for (const Pass& pass : chain_.passes) totals += std::ssize(pass.totals);
     const int64_t lanes = std::max<int64_t>(context_.target.vector_bytes / widest, 1);
     // Across the rows, each lane has totals of its own.
-    return context_.choose("lanes", mapping_.is_across ? std::min(lanes, power_below(kHeldWords / totals)) : lanes);
+    return context_.choose("lanes", mapping_.is_across ? std::min(lanes, power_below(kHeldWords / totals)) : lanes,
+                           powers_of_two(std::max<int64_t>(lanes / 2, 1), lanes));
   }
 
   void cut_vectors(Cut& cut) {
@@ -234,7 +235,7 @@ class Cutter {
     if (accesses_.empty()) return;
     for (Cut& cut : mapping_.rows) {
       const int64_t most = as_int(cut.axis.extent) ? kMostSharingRows : kRepeatedRows;
-      if (!moves_main(cut)) widen(cut, context_.choose("sharing_rows", most));
+      if (!moves_main(cut)) widen(cut, context_.choose("sharing_rows", most, around(most)));
     }
     if (mapping_.is_across) return;
     for (Cut& cut : mapping_.rows) {
@@ -245,7 +246,7 @@ class Cutter {
       };
       if (!moves_main(cut) || std::ranges::none_of(accesses_, is_worth_sharing)) continue;
       const int64_t plenty = std::min(kRepeatedRows, extent_of(cut) / (kRepeatedRows * context_.target.processors));
-      widen(cut, context_.choose("repeated_rows", power_below(plenty)));
+      widen(cut, context_.choose("repeated_rows", power_below(plenty), powers_of_two(1, 2 * kRepeatedRows)));
       break;
     }
     std::ranges::stable_partition(mapping_.rows, moves_main);  // so that cells which share the input run together
@@ -277,7 +278,7 @@ class Planner {
         busy_threads_(target_.processors * kBusyThreads),
         total_bytes_(total_bytes_of(chain)),
         most_threads_(most_threads()) {
-    base_.steps = context.choose("steps", base_.steps);
+    base_.steps = context.choose("steps", base_.steps, powers_of_two(1, std::min(kMostSteps, cutter_.room())));
     // A cell that the end of the row cuts short is no cell.
     if (base_.columns.size() == 1)
       cells_ = analyzer.simplify(floor_div(chain.columns[0].extent, base_.columns[0].span));
@@ -341,11 +342,13 @@ class Planner {
     const bool is_unaligned = !rereads_ && cutter_.cell_bytes() < target_.vector_bytes;
     const int64_t wanted = std::min({cutter_.line_threads() * (is_unaligned ? kUnalignedLines : 1), kSmallBlock,
                                      power_above(as_int(row_cells_).value_or(kUnknownExtent))});
-    return std::min(power_below(context_.choose("teams", wanted)), most_threads_);
+    return std::min(power_below(context_.choose("teams", wanted, around(wanted, 2))), most_threads_);
   }
 
   int64_t most_members(int64_t block) const {
-    return power_below(std::min(context_.choose("threads", block), most_threads_) / least_teams());
+    return power_below(
+        std::min(context_.choose("threads", block, powers_of_two(kSmallBlock / 2, most_threads_)), most_threads_) /
+        least_teams());
   }
 
   /// The members that it takes to keep the GPU busy.
@@ -395,7 +398,9 @@ class Planner {
   }
 
   int64_t held_steps(int64_t words) const {
-    return std::min(context_.choose("held_words", words) / cell_words_, cutter_.room());
+    return std::min(
+        context_.choose("held_words", words, powers_of_two(kHeldWords / 4, 2 * kHeldWordsInCluster)) / cell_words_,
+        cutter_.room());
   }
 
   Mapping held(int64_t members, int64_t steps, int64_t parts) const {
@@ -486,7 +491,8 @@ class Planner {
     const Expr threads = maximum(tiles_of(row_cells_, mapping.teams), 1) * mapping.most_threads;
     const Expr parts = minimum(floor_div(int64(busy_threads_), threads), rounds_of(mapping));
     mapping.parts = analyzer_.simplify(maximum(minimum(parts, kMostParts), 1));
-    if (const int64_t chosen = context_.choose("parts", 0)) mapping.parts = int64(chosen);
+    const int64_t usual = as_int(mapping.parts).value_or(0);
+    if (const int64_t chosen = context_.choose("parts", usual, around(usual, 2))) mapping.parts = int64(chosen);
     return mapping;
   }
 
@@ -501,7 +507,7 @@ class Planner {
   Mapping in_cluster(Mapping mapping, int64_t parts, std::optional<int64_t> rounds) const {
     const int64_t largest = has_clusters() ? kLargestCluster : 1;
     const bool is_short = rounds && *rounds <= largest * kFewRounds / 4;
-    if (context_.choose("kernels", parts < 2 * largest || is_short ? 1 : 2) > 1) return mapping;
+    if (context_.choose("kernels", parts < 2 * largest || is_short ? 1 : 2, {1, 2}) > 1) return mapping;
     mapping.parts = int64(power_below(std::min(parts, largest)));
     mapping.is_cluster = !is_constant(mapping.parts, 1);
     return mapping;
