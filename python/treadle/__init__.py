@@ -37,6 +37,8 @@ from treadle._jit.function import JitFunction, jit
 from treadle._registry import get_global_func, register_func, remove_global_func
 from treadle._simulate import MemoryTraffic, Simulation, simulate
 from treadle._target import Target
+from treadle._tune.api import merge_records, tune
+from treadle._tune.result import Tuned, TuningTrial
 from treadle.schedule import Schedule
 
 __all__ = [
@@ -64,6 +66,8 @@ __all__ = [
     "TensorIntrin",
     "TimeEvaluator",
     "Timing",
+    "Tuned",
+    "TuningTrial",
     "compile",
     "cpu",
     "cuda",
@@ -75,6 +79,7 @@ __all__ = [
     "ir",
     "jit",
     "load_module",
+    "merge_records",
     "metal",
     "opencl",
     "register_func",
@@ -85,6 +90,7 @@ __all__ = [
     "te",
     "tensor",
     "tensor_cores",
+    "tune",
     "vulkan",
 ]
 

@@ -11,6 +11,7 @@ import treadle as td
 
 os.environ.setdefault("TREADLE_VERIFY", "1")  # check the IR after every pass
 os.environ.setdefault("TREADLE_CACHE", "0")  # leave the user's cache alone
+os.environ["TREADLE_RECORDS"] = "0"  # and the tuning records
 
 # With no GPU, the cases for `cuda` run on the simulator.
 td.simulate("metal" if td.cuda().exist and not td.cuda().is_simulated else "cuda,metal")

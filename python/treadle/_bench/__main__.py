@@ -142,7 +142,7 @@ def main() -> int:
     # Everyone compiles with an empty cache. CUDA reads its setting when it starts, which `parse_options` makes it do.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         os.environ.update(CUDA_CACHE_DISABLE="1", TORCHINDUCTOR_CACHE_DIR=caches, TRITON_CACHE_DIR=f"{caches}/triton")
-        os.environ["TREADLE_CACHE"] = "0"
+        os.environ.update(TREADLE_CACHE="0", TREADLE_RECORDS="0")
         report = run(parse_options())
     return 1 if any(who not in PEERS for row in report.rows for who in row.errors) else 0
 

@@ -46,6 +46,6 @@ def time_new_kernel(compiler: str, n: int) -> float:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
-        os.environ.update(TRITON_CACHE_DIR=empty_cache, TREADLE_CACHE="0")
+        os.environ.update(TRITON_CACHE_DIR=empty_cache, TREADLE_CACHE="0", TREADLE_RECORDS="0")
         first, *later = (time_new_kernel(json.loads(sys.argv[1]), 2**20 + 1024 * step) for step in range(8))
     print(json.dumps({"first": first, "later": statistics.median(later)}))

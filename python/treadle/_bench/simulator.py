@@ -58,7 +58,11 @@ def _report_growth() -> None:
 
 def _report_command(command: list[str]) -> None:
     seconds = method.seconds_of(
-        lambda: subprocess.run(command, env=os.environ | {"TREADLE_SIMULATE": "cuda", "TREADLE_CACHE": "0"}, check=True)
+        lambda: subprocess.run(
+            command,
+            env=os.environ | {"TREADLE_SIMULATE": "cuda", "TREADLE_CACHE": "0", "TREADLE_RECORDS": "0"},
+            check=True,
+        )
     )
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     print(f"The command took {seconds:.1f} s, and at most {peak / 1e9:.2f} GB.")

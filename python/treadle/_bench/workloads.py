@@ -84,18 +84,18 @@ def _reduction(
 ) -> list[Workload]:
     """A row of section B. The CPU has it in float32."""
     return [
-        Workload(title, program, dtype, sizes, _floor(gpu), _tolerance(dtype), section="B"),
-        Workload(title, program, "float32", sizes, _share(1, "best peer"), _tolerance("float32"), (), "B", "cpu"),
+        Workload(title, program, dtype, sizes, _floor(gpu), tolerance_of(dtype), section="B"),
+        Workload(title, program, "float32", sizes, _share(1, "best peer"), tolerance_of("float32"), (), "B", "cpu"),
     ]
 
 
 def _product(
     device: str, title: str, program: Callable[..., Any], dtype: str, sizes: tuple[int, ...], bars: tuple[Bar, ...]
 ) -> Workload:
-    return Workload(title, program, dtype, sizes, bars, _tolerance(dtype), section="C", device=device)
+    return Workload(title, program, dtype, sizes, bars, tolerance_of(dtype), section="C", device=device)
 
 
-def _tolerance(dtype: str) -> float:
+def tolerance_of(dtype: str) -> float:
     """For long sums, which may be added in any order."""
     return {"bfloat16": 2e-2, "float16": 4e-3, "float32": 2e-4}[dtype]
 

@@ -15,9 +15,12 @@ _SUMMARIES = {
     "build": "compile a function to a library file, with a C header",
     "show": "print a function's generated source, or its IR after any pass",
     "bench": "time a function beside a plain copy of as many bytes",
+    "tune": "search for a function's fastest schedule, and record it for later compiles",
+    "merge": "add the tuning records of other machines to your own",
     "config": "say how a C or C++ program finds the runtime library",
     "doctor": "list the devices and compilers found, and what to install for the rest",
 }
+_TAKING_FUNCTIONS = ("build", "show", "bench", "tune")
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -28,7 +31,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     for command in (commands["run"], commands["check"]):
         command.add_argument("file", metavar="FILE")
         command.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER, default=[], help="for the program")
-    for command in (commands["build"], commands["show"], commands["bench"]):
+    for command in (commands[name] for name in _TAKING_FUNCTIONS):
         command.add_argument("file", metavar="FILE[:NAME]", help="a Python file, and a function or a module in it")
         command.add_argument(
             "arguments",
@@ -43,9 +46,22 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     views.add_argument("--after", metavar="PASS", help="print the IR after this pass; `input` is before the first")
     views.add_argument("--passes", action="store_true", help="list the passes")
     views.add_argument("--explain", action="store_true", help="print the rule, launch and costs of each kernel")
-    commands["bench"].add_argument(
-        "--set", metavar="NAME=NUMBER", action="append", default=[], help="a symbolic size or a scalar; may be repeated"
-    )
+    for command in (commands["bench"], commands["tune"]):
+        command.add_argument(
+            "--set",
+            metavar="NAME=NUMBER",
+            action="append",
+            default=[],
+            help="a symbolic size or a scalar; may be repeated",
+        )
+    add = commands["tune"].add_argument
+    add("--seconds", type=float, default=30, help="how long to search (default: 30)")
+    add("--schedule", metavar="NAME", help="search the decisions of this function of FILE, which takes a Schedule")
+    add("--example", metavar="NAME=FILE.npy", action="append", default=[], help="a tensor's values; may be repeated")
+    add("--tolerance", type=float, help="how far a candidate's floats may be from the default's, as a share")
+    add("--cluster", metavar="ADDRESS", help="spread the work over this Ray cluster")
+    add("--plot", metavar="PATH", help="draw the best time against the time spent")
+    commands["merge"].add_argument("files", metavar="FILE", nargs="+", help="a database of tuning records")
     config.add_arguments(commands["config"])
     return parser, commands
 
@@ -56,6 +72,8 @@ def _use_program(options: argparse.Namespace) -> None:
         td.compile(program.module, options.target).export_library(options.output)
     elif options.command == "bench":
         print(importlib.import_module("treadle._cli.timing").report(program, options.target, options.set))
+    elif options.command == "tune":
+        print(importlib.import_module("treadle._cli.tuning").report(program, options))
     elif options.passes:
         print("\n".join(showing.passes(program.module, options.target)))
     elif options.after:
@@ -69,7 +87,7 @@ def _use_program(options: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     parser, commands = _parsers()
     words = list(sys.argv[1:] if argv is None else argv)
-    if words and words[0] in ("build", "show", "bench"):  # whose options may come between the arguments
+    if words and words[0] in _TAKING_FUNCTIONS:  # whose options may come between the arguments
         options = commands[words[0]].parse_intermixed_args(words[1:], argparse.Namespace(command=words[0]))
     else:
         options = parser.parse_args(words)
@@ -82,6 +100,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if options.command in ("config", "doctor"):
             print(config.report(options) if options.command == "config" else doctor.report())
+        elif options.command == "merge":
+            print(f"{td.merge_records(*options.files)} records were new")
         else:
             _use_program(options)
         sys.stdout.flush()

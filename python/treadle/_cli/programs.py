@@ -24,11 +24,13 @@ class UsageError(Exception):
 @dataclass(frozen=True)
 class Program:
     module: td.IRModule
+    members: Mapping[str, object]
+    """The file's globals."""
     scalars: Mapping[str, object] = field(default_factory=dict)
     """The numbers that the command gave for a jitted function's parameters."""
 
 
-def _find(place: str) -> tuple[str, object]:
+def _find(place: str) -> tuple[str, Mapping[str, object]]:
     path, name = (place, "") if os.path.isfile(place) or ":" not in place else place.rsplit(":", 1)
     if not os.path.isfile(path):
         raise UsageError(f"there is no file named {path}")
@@ -39,7 +41,7 @@ def _find(place: str) -> tuple[str, object]:
         raise UsageError(f"{path} defines no jitted function, PrimFunc, IRModule or Schedule")
     if name not in found and (name or len(found) > 1):
         raise UsageError(f"write {path}:NAME, where NAME is one of {', '.join(found)}")
-    return (name, found[name]) if name else next(iter(found.items()))
+    return name or next(iter(found)), members
 
 
 def _value(text: str) -> object:
@@ -60,13 +62,27 @@ def _value(text: str) -> object:
         raise UsageError(f"{text} is neither a tensor like 'float32[rows,4096]' nor a Python literal") from None
 
 
+def read_numbers(settings: Sequence[str]) -> dict[str, object]:
+    numbers = {}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            numbers[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            numbers[name] = None
+        if not isinstance(numbers[name], int | float):
+            raise UsageError(f"--set takes NAME=NUMBER, not {setting}")
+    return numbers
+
+
 def load(place: str, words: Sequence[str]) -> Program:
-    name, found = _find(place)
+    name, members = _find(place)
+    found = members[name]
     if not isinstance(found, td.JitFunction):
         if words:
             raise UsageError(f"`{name}` has its own types and shapes, so it takes no arguments here")
         whole = found.mod if isinstance(found, td.Schedule) else found
-        return Program(td.IRModule.from_expr(whole) if isinstance(whole, td.PrimFunc) else whole)  # type: ignore[arg-type]
+        return Program(td.IRModule.from_expr(whole) if isinstance(whole, td.PrimFunc) else whole, members)  # type: ignore[arg-type]
     positional, named = [], {}
     for word in words:
         key, equals, text = word.partition("=")
@@ -81,4 +97,6 @@ def load(place: str, words: Sequence[str]) -> Program:
     function = found.trace(*positional, **named)
     if not found._parameters.function_name.isidentifier():  # a lambda
         function = function.with_attr("global_symbol", name)
-    return Program(td.IRModule.from_expr(function), {each.name: each.value for each in given if not each.layout})
+    return Program(
+        td.IRModule.from_expr(function), members, {each.name: each.value for each in given if not each.layout}
+    )

@@ -1,6 +1,5 @@
 """`treadle bench`: a function's time, beside that of a copy of as many bytes."""
 
-import ast
 import importlib.util
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,24 +14,11 @@ from treadle._bench.machines import copy_kernel, open_machine
 from treadle._bench.method import random_array, set_count
 from treadle._bench.other_gpus import time_queued
 from treadle._bench.report import duration
-from treadle._cli.programs import Program, UsageError
+from treadle._cli.programs import Program, UsageError, read_numbers
 from treadle._compile import target_for
 
 _MOST_SETS = 1000
 """Small tensors would need millions of sets to outgrow the caches."""
-
-
-def _numbers(settings: Sequence[str]) -> dict[str, object]:
-    numbers = {}
-    for setting in settings:
-        name, _, text = setting.partition("=")
-        try:
-            numbers[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            numbers[name] = None
-        if not isinstance(numbers[name], int | float):
-            raise UsageError(f"--set takes NAME=NUMBER, not {setting}")
-    return numbers
 
 
 def _arguments(function: td.PrimFunc, numbers: Mapping[str, object], device: td.Device) -> list[Any]:
@@ -102,7 +88,7 @@ def report(program: Program, named_target: str | None, settings: Sequence[str]) 
     if not executable.entry_name:
         raise UsageError("the module has several functions, and none is called `main`")
     function = program.module[executable.entry_name]
-    arguments = _arguments(function, {**program.scalars, **_numbers(settings)}, device)
+    arguments = _arguments(function, {**program.scalars, **read_numbers(settings)}, device)
     total_bytes = _bytes_of(arguments)
     if total_bytes == 0:
         raise UsageError("the tensors are empty, so there is nothing to time")

@@ -110,6 +110,12 @@ class JitFunction(_core.Dispatcher):
                 self._executables[key] = compile(trace.function, key[1])
             return self._executables[key]
 
+    def _forget_code(self) -> None:
+        """So that later calls look at the tuning records again."""
+        with self._lock:
+            self._executables.clear()
+            self._forget()
+
     def _device_of(self, arguments: Sequence[Argument]) -> Device:
         places = [(each.name, each.layout.device) for each in arguments if each.layout and each.layout.device]
         for name, device in places:

@@ -124,7 +124,7 @@ def main() -> int:
     options = parser.parse_args()
     options.only = options.only or [""]
     os.environ["OMP_NUM_THREADS"] = os.environ["TVM_NUM_THREADS"] = str(options.threads)
-    os.environ["TREADLE_CACHE"] = "0"
+    os.environ.update(TREADLE_CACHE="0", TREADLE_RECORDS="0")
     if not td.cuda().exist:
         td.simulate("cuda")
     parts = {"results": _report_results, "speeds": _report_speeds}

@@ -50,7 +50,7 @@ def parse_options() -> argparse.Namespace:
 
 def measured(cases: Sequence[Case], options: argparse.Namespace) -> Iterator[Row]:
     """Compiles run side by side. Timing starts when all have ended, as torch.compile tunes on the GPU."""
-    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TREADLE_CACHE="0")
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TREADLE_CACHE="0", TREADLE_RECORDS="0")
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in cases[: max(options.jobs, 1)]]
