@@ -21,6 +21,17 @@ Expr narrowest(Expr value) {
   return value;
 }
 
+/// A window of one element, say, has padding that it never reaches.
+Expr without_idle_guards(Expr value, Analyzer& analyzer) {
+  while (const auto* choice = value.as<Select>()) {
+    if (choice->condition.type().is_vector()) break;
+    const bool holds = analyzer.can_prove(choice->condition);
+    if (!holds && !analyzer.can_prove(negation(choice->condition))) break;
+    value = narrowest(holds ? choice->then : choice->otherwise);
+  }
+  return value;
+}
+
 Dimension dimension_of(std::vector<Axis> axes, Analyzer& analyzer) {
   const Expr size = analyzer.simplify(point_count(axes));
   return {std::move(axes), size};
@@ -42,8 +53,8 @@ std::variant<Contraction, Declined> as_contraction(const Stages& stages, Analyze
   if (!product || product->op != BinaryOp::mul) return Declined{"its term is not a product"};
 
   Contraction found{.depth = dimension_of(reduction->summed, analyzer),
-                    .left = narrowest(product->a),
-                    .right = narrowest(product->b),
+                    .left = without_idle_guards(narrowest(product->a), analyzer),
+                    .right = without_idle_guards(narrowest(product->b), analyzer),
                     .total = combined.type(),
                     .epilogue = epilogue_of(stages, analyzer)};
   std::vector<Axis> axes = reduction->axes;

@@ -70,7 +70,10 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
 
 std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const RuleContext& context) {
   const DataType type = product.left.type();
-  const int64_t most_sums = type.is_float() && type.bits == 8 ? kMostSumsInThread / 2 : kMostSumsInThread;
+  // A float8 product has a second set of sums, and a loader that gathers leaves fewer registers for them.
+  const int64_t most_sums = !type.is_float() || type.bits > 8               ? kMostSumsInThread
+                            : product.left.dense() && product.right.dense() ? kMostSumsInThread * 3 / 4
+                                                                            : kMostSumsInThread / 2;
   const int64_t column_step = product.right.runs_along_depth() ? 16 : 32;
   std::vector<WarpgroupTiling> shapes;
   for (const bool takes_turns : {false, true}) {

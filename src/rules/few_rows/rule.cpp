@@ -35,6 +35,13 @@ bool is_short_and_scalar(const Expr& expr, int64_t& nodes) {
   return fits;
 }
 
+/// Whether the weights come from integers or 8-bit floats.
+bool needs_decoding(const Expr& weight) {
+  bool found = false;
+  walk(weight, [&](const Load& load) { found |= !load.buffer->type.is_float() || load.buffer->type.bits < 16; });
+  return found;
+}
+
 /// The rows are the shorter side. One of unknown length is taken to be shorter than any but a short one.
 Contraction with_fewer_rows(Contraction sums) {
   if (size_or(sums.columns.size, kMostRows + 1) < size_or(sums.rows.size, kMostRows + 1)) {
@@ -171,7 +178,7 @@ Verdict few_rows(const Stages& stages, const RuleContext& context, Analyzer& ana
 
   const bool is_plain = sums.right.as<Load>() && sums.right.type() == sums.left.type();
   const int64_t rows = size_or(sums.rows.size, kLikelyRows);
-  const int64_t usual_rows = is_plain ? kMostRowsIfPlain : kMostRows;
+  const int64_t usual_rows = needs_decoding(sums.right) ? kMostRows : kMostRowsIfPlain;
   // Near the limit, either rule may be the faster.
   const bool is_near = as_int(sums.rows.size) && rows > usual_rows / 4 && rows <= 2 * usual_rows;
   const int64_t most_rows = context.choose(
