@@ -347,3 +347,16 @@ def test_a_division_by_a_total_is_correctly_rounded(call, axis):
         expected = x / d
     np.testing.assert_array_equal(result, expected)
     np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_a_long_combiner_with_guarded_loads_is_not_unrolled_far():
+    n, m = te.var("n"), te.var("m")
+    X, r = te.placeholder((n, m, 8), "float32", "X"), te.reduce_axis((0, m), "r")
+
+    def larger(a, b):
+        is_first = te.any(a[0] > b[0], te.all(a[0] == b[0], a[1] < b[1]))
+        return [te.if_then_else(is_first, own, other) for own, other in zip(a, b, strict=True)]
+
+    argmax = te.comm_reducer(larger, lambda value, index: (te.min_value(value), te.max_value(index)))
+    outputs = te.compute((m, n), lambda i, j: argmax((te.if_then_else(i < j + 8, X[j, r, abs(i - j)], 3.0), r), axis=r))
+    assert len(td.compile(te.create_prim_func([X, *outputs]), "cuda").source) < 150_000

@@ -19,7 +19,8 @@ def small(seed, tensor, sizes=None):
 
 def compiled(tensors, arch, **choices):
     module = td.IRModule({"main": te.create_prim_func(tensors)})
-    executable = _core.compile(module, arch, verify=True, choices={"most_rows": 1, **choices})
+    choices = {name: value for name, value in {"most_rows": 1, **choices}.items() if value}
+    executable = _core.compile(module, arch, verify=True, choices=choices)
     assert ("wgmma." if arch == HOPPER else "mma.sync") in executable.source
     return executable
 
@@ -128,6 +129,19 @@ def test_a_convolution_gathers_its_windows(channels, stride, arch, call):
     executable = check(call, [X, W, te.compute((4, side, side, 128), element)], expected, arch, parts=1)
     assert kernel_count(executable) == (1 if channels == 16 else 2)  # filters of 27 terms are padded first
     assert ("&X[" in executable.source) == (channels == 16)  # only cp.async takes an address
+
+
+def test_a_window_of_one_is_a_plain_product_whatever_its_padding(call):
+    X, W = te.placeholder((2, 9, 9, 128), "float16", "X"), te.placeholder((64, 1, 1, 128), "float16", "W")
+    dy, dx, c = (te.reduce_axis((0, size)) for size in (1, 1, 128))
+
+    def element(b, y, x, f):
+        pixel = te.if_then_else(te.all(y + dy < 9, x + dx < 9), X[b, y + dy, x + dx, c], te.const(0, "float16"))
+        return te.sum(pixel.astype("float32") * W[f, dy, dx, c].astype("float32"), axis=[dy, dx, c])
+
+    tensors = [X, W, te.compute((2, 9, 9, 64), element)]
+    executable = check(call, tensors, lambda x, w: x @ w[:, 0, 0].T, HOPPER, most_rows=None)
+    assert "&X[" not in executable.source  # TMA loads it
 
 
 @ARCHES

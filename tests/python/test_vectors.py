@@ -243,3 +243,25 @@ def test_packed_lanes_of_a_fill_keep_their_sign(run, target):
 def test_packed_lanes_of_a_gather_keep_their_order(run, target, lanes):
     results = evaluate_in_lanes(run, target, lanes, 8, lambda i, A: {"B": A[i * 2]}, array(range(1, 17), "float16"))
     assert results["B"].tolist() == list(range(1, 16, 2))
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("int8", 8), ("float16", 8), ("int8", 2), ("int8", 1)])
+def test_a_local_array_that_moves_in_whole_words_stays_packed(run, gpu, dtype, step):
+    @T.prim_func
+    def swap_halves(A: T.Buffer((ROWS, 16), dtype), B: T.Buffer((ROWS, 16), dtype)):
+        for i in T.thread_binding(ROWS, "threadIdx.x"):
+            with T.sblock("row"):
+                held = T.alloc_buffer((16,), dtype, scope="local")
+                for j in T.vectorized(16):
+                    held[j] = A[i, j]
+                for piece in T.unroll(16 // step):
+                    for j in T.vectorized(step):
+                        B[i, piece * step + j] = T.Select(i == 2, T.cast(-7, dtype), held[(piece * step + 8) % 16 + j])
+
+    a, b = values(dtype, ROWS, 16), np.zeros((ROWS, 16), dtype)
+    run(swap_halves, gpu, a, b)
+    expected = np.roll(a, 8, axis=1)
+    expected[2] = -7
+    np.testing.assert_array_equal(b, expected)
+    if gpu == "cuda":
+        assert bool(re.search(r"unsigned held\[", td.compile(swap_halves, gpu).source)) == (step == 8)

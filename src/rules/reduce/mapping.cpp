@@ -30,8 +30,10 @@ constexpr int64_t kRegistersOfProcessor = 1 << 16;
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kMostPoints = 256;
 /// Code is also repeated as a team combines each row's totals, and for each way to treat a row of symbolic length.
-constexpr int64_t kJoinsOfRow = 12;
+constexpr int64_t kJoinsOfRow = 32;
 constexpr int64_t kKernelsForAnyLength = 3;
+/// NVRTC takes as long over a branch as over so many nodes.
+constexpr int64_t kSizeOfBranch = 96;
 /// The rows of a cell that share a load: of the largest input, and of a smaller one.
 constexpr int64_t kMostSharingRows = 8;
 constexpr int64_t kRepeatedRows = 4;
@@ -56,6 +58,15 @@ int64_t power_below(int64_t value) {
 }
 int64_t power_above(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(value, 1)));
+}
+
+/// About how many choices guard a load that cannot be made beforehand.
+int64_t branch_count(const Expr& value, Analyzer& analyzer) {
+  int64_t choices = 0;
+  int64_t loads = 0;
+  walk(value, [&](const Select& choice) { choices += choice.is_lazy ? 1 : 0; });
+  if (choices > 0) walk(value, [&](const Load& load) { loads += is_within_bounds(load, analyzer) ? 0 : 1; });
+  return std::min(choices, loads);
 }
 
 /// The code that takes a term into the totals of each pass, with their loads and stores.
@@ -86,7 +97,7 @@ class Cutter {
     int64_t size = 1;
     for (const Expr& value : chain.point_values()) {
       walk(value, note);
-      size += code_size(value);
+      size += code_size(value) + kSizeOfBranch * branch_count(value, analyzer);
     }
     for (const Store& store : chain.passes.back().stores) note({store.buffer, store.indices});
     const int64_t joins = join_size(chain);
