@@ -358,5 +358,9 @@ def test_a_long_combiner_with_guarded_loads_is_not_unrolled_far():
         return [te.if_then_else(is_first, own, other) for own, other in zip(a, b, strict=True)]
 
     argmax = te.comm_reducer(larger, lambda value, index: (te.min_value(value), te.max_value(index)))
-    outputs = te.compute((m, n), lambda i, j: argmax((te.if_then_else(i < j + 8, X[j, r, abs(i - j)], 3.0), r), axis=r))
-    assert len(td.compile(te.create_prim_func([X, *outputs]), "cuda").source) < 150_000
+
+    def element(i, j, _):
+        return argmax((te.if_then_else(te.all(j <= i, i < j + 16), X[j, r, (i - j) // 2], 3.0), r), axis=r)
+
+    outputs = te.compute((m, n, m), element)
+    assert len(td.compile(te.create_prim_func([X, *outputs]), "cuda").source) < 200_000
