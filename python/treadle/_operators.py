@@ -16,8 +16,8 @@ __all__ = [
     "abs", "acos", "acosh", "add", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clz", "const", "copysign", "cos", "cosh",
     "div", "erf", "exp", "exp2", "exp10", "expm1", "fabs", "floor", "floordiv", "floormod", "fma", "fmod", "hypot",
-    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "max",
-    "max_value", "min", "min_value", "multiply", "nearbyint", "nextafter", "popcount", "pow", "power",
+    "if_then_else", "indexdiv", "indexmod", "infinity", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10",
+    "max", "max_value", "min", "min_value", "multiply", "nearbyint", "nextafter", "popcount", "pow", "power",
     "q_multiply_shift", "q_multiply_shift_per_axis", "reinterpret", "round", "rsqrt", "shift_left", "shift_right",
     "sigmoid", "sin", "sinh", "sqrt", "subtract", "tan", "tanh", "trunc", "truncdiv", "truncmod",
 ]
@@ -41,6 +41,17 @@ def const(value: object, dtype: object = None) -> Expr:
     if type(value) is int and result.kind == "IntImm" and result.dtype != "bool" and int(result) != value:
         raise program_error(f"{value} does not fit in {result.dtype}")
     return result
+
+
+def _has_infinity(dtype: object) -> bool:
+    return "float" in str(dtype) and "e4m3" not in str(dtype)
+
+
+def infinity(dtype: object) -> Expr:
+    """Positive infinity, in a float type that has one."""
+    if not _has_infinity(dtype):
+        raise program_error(f"{dtype} has no infinity", "use `max_value`")
+    return const("inf", dtype)
 
 
 def reinterpret(*args: object, **kwargs: object) -> Expr:

@@ -76,16 +76,12 @@ def _combine_values(fcombine: Callable[[Any, Any], object], name: str, *values: 
     return total
 
 
-def _has_infinity(dtype: str) -> bool:
-    return "float" in dtype and "e4m3" not in dtype
-
-
 def greatest(dtype: str) -> object:
-    return math.inf if _has_infinity(dtype) else _core.max_value(dtype)
+    return math.inf if _operators._has_infinity(dtype) else _core.max_value(dtype)
 
 
 def least(dtype: str) -> object:
-    return -math.inf if _has_infinity(dtype) else _core.min_value(dtype)
+    return -math.inf if _operators._has_infinity(dtype) else _core.min_value(dtype)
 
 
 sum = comm_reducer(operator.add, lambda dtype: 0, "sum")

@@ -25,6 +25,8 @@ constexpr int kAnyCuda = 70;
 
 constexpr OperandInfo kBarrier{"bar", updates, Space::shared};
 
+// A hint that the element will soon be read, which only a CPU takes.
+constexpr OperandInfo kPrefetch[] = {{"ptr", points}};
 constexpr OperandInfo kVote[] = {{"condition", condition}};
 constexpr OperandInfo kBallot[] = {{"mask", integer}, {"condition", condition}};
 constexpr OperandInfo kNamedBarrier[] = {{"id", int32}, {"threads", int32}};
@@ -186,6 +188,7 @@ constexpr IntrinsicInfo kTable[] = {
     {Intrinsic::bitwise_not, "bitwise_not", integers, 1},
     {Intrinsic::assume, "assume", statement, 1, Effect::writes},
     {Intrinsic::print, "printf", statement, kAnyCount, Effect::writes},  // a format, and its values
+    {Intrinsic::prefetch, "prefetch", listed, kAnyCount, Effect::writes, RunsOn::all, 0, kVoid, kPrefetch},
     {Intrinsic::cta_sync, "cuda.cta_sync", statement, 0, Effect::writes, RunsOn::gpu},
     {Intrinsic::warp_sync, "cuda.warp_sync", statement, 0, Effect::writes, RunsOn::gpu},
     // Atomics order nothing by themselves. A fence before one and a fence after a later one, at one address, do.

@@ -18,7 +18,7 @@ enum class Intrinsic : uint8_t {
   pow, fmod, atan2, hypot, copysign, nextafter, fma,
   isnan, isinf, isfinite,
   abs, popcount, clz, bitwise_not,
-  assume, print,
+  assume, print, prefetch,
   cta_sync, warp_sync, thread_fence, atomic_add, atomic_cas,
   all_reduce, active_lanes, warp_shuffle, warp_shuffle_up, warp_shuffle_down, warp_shuffle_xor,
   copy_8b, copy_16b, copy_32b, copy_64b, copy_128b,

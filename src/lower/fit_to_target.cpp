@@ -22,10 +22,13 @@ bool starts_kernel(const Stmt& stmt) {
   return stmt.as<Launch>() || (loop && loop->is_launched());
 }
 
-bool is_proxy_fence(const Stmt& stmt) {
-  const auto* evaluate = stmt.as<Evaluate>();
-  return evaluate && (is_call_of(evaluate->value, Intrinsic::proxy_fence) ||
-                      is_call_of(evaluate->value, Intrinsic::mbarrier_init_fence));
+bool means_nothing_on(const Target& target, const Stmt& stmt) {
+  const auto is = [&](Intrinsic intrinsic) {
+    return stmt.as<Evaluate>() && is_call_of(stmt.as<Evaluate>()->value, intrinsic);
+  };
+  if (is(Intrinsic::prefetch)) return target.is_gpu();
+  return (is(Intrinsic::proxy_fence) || is(Intrinsic::mbarrier_init_fence)) &&
+         !has_intrinsic(target, Intrinsic::tensor_load);
 }
 
 /// A call takes a temporary with no scope as its registers, since only now is it known where that is.
@@ -64,7 +67,7 @@ class Fitter : public Rewriter {
   }
 
   Stmt rewrite(const Stmt& stmt) override {
-    if (is_proxy_fence(stmt) && !has_intrinsic(target_, Intrinsic::tensor_load)) return no_op();
+    if (means_nothing_on(target_, stmt)) return no_op();
     if (starts_kernel(stmt) && !is_in_kernel_) return enter_kernel(stmt);
     if (const auto* allocate = stmt.as<Allocate>(); allocate && target_.is_gpu()) return place(*allocate);
     const auto* view = stmt.as<View>();

@@ -325,3 +325,16 @@ def test_code_is_freed_with_its_kernel():
 def test_a_target_that_cannot_run_here_is_refused(target, error, message):
     with pytest.raises(error, match=message):
         compiled(add_constant(1), target)
+
+
+def test_a_prefetch_changes_nothing_even_beyond_its_buffer(run, target):
+    @T.prim_func
+    def clip(A: T.Buffer((37,), "float32"), B: T.Buffer((37,), "float32")):
+        for i in range(37):
+            T.prefetch(T.address_of(A[i + 1000]))
+            B[i] = T.Select(A[i] < 0, -T.infinity("float32"), A[i])
+
+    a, b = np.arange(-20, 17, dtype="float32"), np.zeros(37, "float32")
+    run(clip, target, a, b)
+    np.testing.assert_array_equal(b, np.where(a < 0, -np.inf, a))
+    assert ("prefetch" in td.compile(clip, target).source) == (target == "llvm")

@@ -58,6 +58,7 @@ def reinterpret(*args: object, **kwargs: object) -> Any:
 
 
 const = _operators.const
+infinity = _operators.infinity
 max_value = _operators.max_value
 min_value = _operators.min_value
 q_multiply_shift = _operators.q_multiply_shift

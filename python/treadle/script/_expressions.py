@@ -196,3 +196,8 @@ class OwnModule:
 
 def assume(condition: object) -> None:
     Call("void", "assume", [condition])
+
+
+def prefetch(ptr: object) -> None:
+    """Hints that the element at this address will soon be read. Only a CPU takes the hint."""
+    Call("void", "prefetch", [ptr])

@@ -91,6 +91,7 @@ Bind = LetStmt = _control.Bind
 scope = _builder.Frame
 evaluate = _builder.evaluate
 assume = _expressions.assume
+prefetch = _expressions.prefetch
 break_loop = _control.break_loop
 continue_loop = _control.continue_loop
 ret = thread_return = _control.ret

@@ -149,6 +149,12 @@ Value* ExprEmitter::emit_call(const Call& call) {
   }
   switch (call.intrinsic) {
     case Intrinsic::assume: return nullptr;  // LLVM would turn a false one into a crash
+    case Intrinsic::prefetch: {
+      Value* const pointer = (*this)(call.operands[0]);
+      // For reading, into the second cache, of data.
+      return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
+                                      {pointer, builder_.getInt32(0), builder_.getInt32(2), builder_.getInt32(1)});
+    }
     case Intrinsic::print: return emit_print(builder_, emit_all(call.operands));
     case Intrinsic::call_extern:
     case Intrinsic::call_pure_extern: return emit_extern_call(call);

@@ -13,6 +13,7 @@
 #include "rules/cpu/rows.h"
 #include "rules/cpu/stages.h"
 #include "rules/cpu/vectors.h"
+#include "rules/cpu/work.h"
 
 namespace treadle {
 namespace {
@@ -36,8 +37,6 @@ constexpr int64_t kBytesACall = 24;
 constexpr int kMostRegistersAValue = 4;
 /// Strided loads stay cheap up to here.
 constexpr int64_t kLongestPlainBundle = 4;
-
-int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
 class CpuMapRule {
  public:
@@ -91,7 +90,7 @@ class CpuMapRule {
     // Each vector should start at the same place in its packed word.
     row.packing = packing(row.axis);
     if (row.packing % row.lanes != 0 && row.packing <= most_lanes) {
-      row.lanes = static_cast<int>(round_up(row.lanes, row.packing));
+      row.lanes = static_cast<int>(even_length(row.lanes, 1, row.packing));
     }
     if (const int64_t extent = as_int(row.axis.extent).value_or(0); extent > 0 && extent <= most_lanes && !row.bundle) {
       row.lanes = static_cast<int>(extent);
@@ -156,10 +155,10 @@ class CpuMapRule {
 
   /// Cuts `axis` into lengths near `wanted` that are multiples of `step`. They are evened out, to leave no sliver.
   Side cut(const Axis& axis, int64_t wanted, int64_t step) {
-    int64_t length = round_up(std::max<int64_t>(wanted, 1), step);
+    int64_t length = even_length(std::max<int64_t>(wanted, 1), 1, step);
     if (const int64_t extent = as_int(axis.extent).value_or(0); extent > 0) {
       const int64_t count = std::max<int64_t>((extent + length / 2) / length, 1);
-      length = count == 1 ? extent : round_up((extent + count - 1) / count, step);
+      length = count == 1 ? extent : even_length(extent, count, step);
     }
     return {axis, cut(axis, int64(length)), length};
   }

@@ -2,17 +2,23 @@
 
 #include <numeric>
 
+#include "ir/intrinsic.h"
 #include "ir/operators.h"
 #include "ir/substitute.h"
+#include "ir/tile_calls.h"
 #include "rules/cpu/vectors.h"
 #include "rules/cpu/work.h"
+#include "rules/flat_buffers.h"
+#include "rules/matrix_operand.h"
 
 namespace treadle {
 namespace {
 
+constexpr int kLineBytes = 64;
+
 /// An odd number of whole cache lines, so that what lies this far apart spreads over all the cache's sets.
 int64_t spread_pitch(int64_t elements, DataType type) {
-  const int64_t line = 64 / type.bytes();
+  const int64_t line = kLineBytes / type.bytes();
   return ((elements + line - 1) / line | 1) * line;
 }
 
@@ -50,6 +56,44 @@ Expr Panels::place(const Expr& panel, const Expr& point, const Expr& term) const
 Stmt Panels::fill(const Range& points, Analyzer& analyzer) const {
   if (factor_.runs_along_depth) return has_rows_ ? copy_along_depth(points, analyzer) : transpose(points, analyzer);
   return factor_.side.axes.size() == 1 ? copy_along_side(points, analyzer) : copy_runs(points, analyzer);
+}
+
+Stmt Panels::prefetch(const Expr& first_point, const Expr& share, int64_t shares, Analyzer& analyzer) const {
+  if (!depth_.outer.axes.empty() || factor_.side.axes.size() != 1) return {};
+  struct Span {
+    Axis axis;
+    Expr first;
+    int64_t length;
+  };
+  Span fast{factor_.side.axes[0], first_point, count_ * width_};
+  Span slow{depth_.inner, depth_.inner_range.min, depth_.capacity};
+  if (factor_.runs_along_depth) std::swap(fast, slow);
+  std::vector<Stmt> loops;
+  walk(factor_.value, [&](const Load& load) {
+    const Expr index = flat_index(load.buffer, load.indices);
+    const Pace along = pace_of(index, fast.axis, analyzer);
+    const Pace across = pace_of(index, slow.axis, analyzer);
+    const int bytes = load.buffer->type.bytes();
+    const double footprint =
+        likely_tiles(fast.axis.extent, along.group) * likely_tiles(slow.axis.extent, across.group) * bytes;
+    if (!is_speculatable(index) || !along.is_contiguous() || across.is_still() ||
+        footprint <= static_cast<double>(target_.second_cache_bytes))
+      return;
+    const int64_t in_line = std::max(kLineBytes / bytes, 1) * along.group;
+    int64_t lines = parts_of(fast.length, in_line);
+    int64_t runs = parts_of(slow.length, across.group);
+    const bool shares_lines = runs * parts_of(lines, shares) < lines * parts_of(runs, shares);
+    int64_t& shared = shares_lines ? lines : runs;
+    shared = parts_of(shared, shares);
+    const Var line("line", kInt64);
+    const Var run("run", kInt64);
+    // An address beyond the tensor does no harm, and to test for one would cost more than the hint saves.
+    const VarMap<Expr> point{{fast.axis.var, fast.first + (line + share * (shares_lines ? lines : 0)) * in_line},
+                             {slow.axis.var, slow.first + (run + share * (shares_lines ? 0 : runs)) * across.group}};
+    const Stmt hint = perform(Intrinsic::prefetch, {AddressOf{load.buffer, substitute(load.indices, point)}});
+    loops.emplace_back(For{run, int64(runs), For{line, int64(lines), hint}});
+  });
+  return sequence(loops);
 }
 
 Expr Panels::value_at(const Expr& point) const { return substitute(factor_.value, factor_.side.at(point)); }

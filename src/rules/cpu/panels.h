@@ -40,6 +40,9 @@ class Panels {
   Expr place(const Expr& panel, const Expr& point, const Expr& term) const;
   /// Packs these points of the side. The rest of the last panel gets harmless values.
   Stmt fill(const Range& points, Analyzer& analyzer) const;
+  /// Asks for one of `shares` of the memory that `fill` will read, for the points from `first_point` on. Nothing if
+  /// that stays in the cache anyway, or is not a plain matrix.
+  Stmt prefetch(const Expr& first_point, const Expr& share, int64_t shares, Analyzer& analyzer) const;
 
  private:
   Expr value_at(const Expr& point) const;

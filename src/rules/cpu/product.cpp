@@ -5,7 +5,7 @@
 //       pack the right operand's panels, which stay in the second cache
 //       for each few rows:
 //         pack them, for the first cache
-//         for each panel: add up a tile in registers, and add that to the block's totals
+//         for each panel: prefetch some of the next rows, add up a tile in registers, and add that to the totals
 //         after the last block of the depth, run the epilogue on these rows
 //
 // No sum is shared among threads, so results do not depend on their number.
@@ -160,9 +160,11 @@ class ProductBuilder {
 
     const Var tile("tile", kInt64);
     const Var panel("panel", kInt64);
-    const Stmt tiles = For{
-        panel, tiles_of(columns.extent, tiling_.tile_columns),
-        For{tile, tiles_of(strip_rows.extent, tiling_.tile_rows), register_tile(tile * tiling_.tile_rows, panel, top)}};
+    const Stmt next_strip = left_->prefetch(strip_rows.min + tiling_.strip_rows, panel,
+                                            tiling_.block_columns / tiling_.tile_columns, analyzer_);
+    const Stmt one_panel =
+        For{tile, tiles_of(strip_rows.extent, tiling_.tile_rows), register_tile(tile * tiling_.tile_rows, panel, top)};
+    const Stmt tiles = For{panel, tiles_of(columns.extent, tiling_.tile_columns), sequence({next_strip, one_panel})};
     const Stmt finish = guarded(eq(depth_blocks_.var, depth_blocks_.extent - 1), epilogue(strip_rows, columns, top));
     const Stmt strips = For{strip.var, strip.extent, sequence({left_->fill(strip_rows, analyzer_), tiles, finish})};
     const Stmt block =
