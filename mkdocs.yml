@@ -29,6 +29,6 @@ nav:
   - index.md
   - start.md
   - Using kernels: [jit.md, arrays.md, pytorch.md, shipping.md, cpp.md, command_line.md, tvm.md]
-  - Writing kernels: [te.md, script.md, automatic.md, schedule.md, pipelines.md, tensor_cores.md, native.md, tiles.md, hopper.md, simulator.md]
+  - Writing kernels: [te.md, script.md, automatic.md, schedule.md, tuning.md, pipelines.md, tensor_cores.md, native.md, tiles.md, hopper.md, simulator.md]
   - Reference: [runtime.md, targets.md, cache.md, primitives.md, traces.md, formats.md, numerics.md, limits.md, api.md]
   - About: [performance.md, architecture.md, repository/CONTRIBUTING.md]

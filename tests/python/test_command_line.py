@@ -1,4 +1,4 @@
-"""`treadle build`, `show` and `bench`."""
+"""`treadle build`, `show`, `bench` and `tune`."""
 
 import os
 import re
@@ -100,3 +100,18 @@ def test_each_function_of_a_module_is_shown_and_its_main_is_timed(treadle):
 def test_a_mistake_is_refused_with_no_traceback(treadle, words, status, reason):
     message = treadle(*words, status=status)
     assert re.search(reason, message) and "Traceback" not in message
+
+
+def test_tune_takes_sizes_scalars_examples_and_a_schedule_function(treadle, tmp_path):
+    pytest.importorskip("matplotlib")
+    template = "\ndef unrolled(sch):\n    sch.unroll(sch.get_loops(sch.get_output_blocks('root')[0])[0])\n"
+    (tmp_path / "picks.py").write_text(
+        "import treadle as td\npick = td.jit(lambda x, at, k: td.te.compute((3,), lambda i: x[at[i]] * k))" + template
+    )
+    np.save(tmp_path / "at.npy", np.array([6, 0, 2], "int32"))
+    words = ["tune", "picks.py", "float32[n]", "int32[3]", "0.5", "--set", "n=7", "--schedule", "unrolled"]
+    assert "`at` decides which elements" in treadle(*words, status=1)
+    assert "cannot be read" in treadle(*words, "--example", "at=picks.py", status=2)
+    assert "--plot takes" in treadle(*words, "--plot", "plot.txt", status=2)
+    report = treadle(*words, "--example", "at=at.npy", "--plot", "plot.png")
+    assert report.startswith("pick: 2 timed\n") and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -103,7 +103,7 @@ def test_offered_values_give_right_results(call, device, program, dtype, sizes):
             module = td.IRModule.from_expr(function)
             executable = _core.compile(module, device, verify=True, choices=choices, compiler=compiler)
         except td.ProgramError as error:
-            assert "threads a block" in str(error) or "shared memory" in str(error)
+            assert "but the target allows" in str(error)
             continue
         out[...] = 77
         call(executable, device, *inputs, out)

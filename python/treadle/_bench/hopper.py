@@ -1,6 +1,7 @@
 """Checks and times the warp-specialised bfloat16 product beside cuBLAS."""
 
 import argparse
+import os
 import runpy
 import statistics
 import sys
@@ -40,6 +41,7 @@ def main() -> int:
     parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 8192], help="(default: 4096 8192)")
     parser.add_argument("--example", type=Path, default="examples/matmul_hopper.py", help="(default: %(default)s)")
     options = parser.parse_args()
+    os.environ["TREADLE_RECORDS"] = "0"
     if not options.example.is_file():
         parser.error(f"there is no {options.example}; run this in a checkout, or give --example")
     if not td.cuda().exist or td.cuda().is_simulated:

@@ -83,10 +83,10 @@ class Records:
 
     def winner(self, key: Key) -> Winner | None:
         """With no device in the key, the latest of any real one."""
-        query = """SELECT sizes, code, recipe, seconds, default_seconds FROM winners WHERE (program, target) = (?1, ?2)
-            AND (device = ?3 OR ?3 = '' AND device != 'simulated') ORDER BY recorded DESC LIMIT 1"""
+        query = """SELECT sizes, code, recipe, seconds, default_seconds FROM winners WHERE (program, target) = (?, ?)
+            AND (device = ? OR ? = '' AND device != 'simulated') ORDER BY recorded DESC LIMIT 1"""
         with self._explained():
-            for sizes, code, recipe, *times in self._rows("winners", query, *key):
+            for sizes, code, recipe, *times in self._rows("winners", query, *key, key.device):
                 return Winner(json.loads(sizes), code, json.loads(recipe), *times)
         return None
 

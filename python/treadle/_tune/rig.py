@@ -35,12 +35,18 @@ class Rig:
         self._device = _core.device(problem.target)
         self._is_ready = False
 
-    def measure(self, built: bytes | Candidate) -> float | Failure:
-        """The seconds of a call, if its results are the default's."""
+    def prepare(self) -> Failure | None:
+        """Makes the arguments and the default's results, unless that is done."""
         try:
             self._prepare()
         except _core.Error as error:
             return Failure("unready", str(error))
+        return None
+
+    def measure(self, built: bytes | Candidate) -> float | Failure:
+        """The seconds of a call, if its results are the default's."""
+        if failure := self.prepare():
+            return failure
         executable = self._builder.load(built)
         with time_limit(self._patience):
             self._run_afresh(executable)
@@ -50,7 +56,7 @@ class Rig:
         once = self._time(executable, 1, 1)[0]
         if once > _HOPELESS * self._default_seconds and once > _LEAST_SAMPLE_SECONDS:
             return once
-        return statistics.median(self._time(executable, self._calls_in_sample(once), _SAMPLES))
+        return self._median_time(executable, once)
 
     def compare(self, finalists: Sequence[bytes | Candidate], rounds: int) -> list[list[float]]:
         """The times of each. They take turns, so that a clock that drifts with the heat favours none."""
@@ -59,18 +65,20 @@ class Rig:
         for executable in executables:
             with time_limit(self._patience):
                 self._run_afresh(executable)
-        calls = self._calls_in_sample(min(self._time(each, 1, 1)[0] for each in executables))
+        rough = [self._time(each, 1, 1)[0] for each in executables]
+        rough = [min(rough) if each < 2 * min(rough) else each for each in rough]  # close rivals get the same calls
         times: list[list[float]] = [[] for _ in executables]
         order = list(range(len(executables)))
         for number in range(rounds):
             for each in reversed(order) if number % 2 else order:
-                times[each].append(statistics.median(self._time(executables[each], calls, _SAMPLES)))
+                times[each].append(self._median_time(executables[each], rough[each]))
         return times
 
-    def _calls_in_sample(self, once: float) -> int:
-        once = max(once, 1e-7)
+    def _median_time(self, executable: Executable, rough_seconds: float) -> float:
+        once = max(rough_seconds, 1e-7)
         calls = max(_LEAST_SAMPLE_SECONDS / once, min(self._set_count, _MOST_SAMPLE_SECONDS / once))
-        return min(math.ceil(calls), _MOST_CALLS)
+        samples = _SAMPLES if once < _MOST_SAMPLE_SECONDS else 1
+        return statistics.median(self._time(executable, min(math.ceil(calls), _MOST_CALLS), samples))
 
     def _time(self, executable: Executable, calls: int, samples: int) -> list[float]:
         with time_limit(self._patience * samples):

@@ -58,6 +58,8 @@ class Search:
         """Ends after that time, at Ctrl-C, or when all has been tried. But the default is always timed."""
         try:
             self._survey(self.default)
+            for _ in range(self._pool.rigs):  # while the first candidates compile
+                self._timing[self._pool.call_rig("prepare")] = _require_ready
             while time.monotonic() - self._start < seconds or self.default not in self._right:
                 self._feed()
                 if not self._building and not self._timing:
@@ -184,6 +186,11 @@ def _revive(recipe: Recipe, function: PrimFunc) -> Point | None:
             return Point(recipe, Candidate({}, scheduled.script()))
         return Point({"choices": choices}, Candidate(choices))
     return None
+
+
+def _require_ready(failure: Failure | None) -> None:
+    if failure and failure.outcome != "lost":
+        raise _error_for_default(failure)
 
 
 def _error_for_default(failure: Failure) -> Exception:
