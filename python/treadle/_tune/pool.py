@@ -15,6 +15,9 @@ from treadle._tune.identity import Machine, machine_for
 from treadle._tune.rig import Rig
 from treadle._tune.worker import Worker
 
+_MOST_BUILDERS = 32
+"""One device cannot time what more would compile."""
+
 
 class Pool(Protocol):
     """A call's future gives its result or a `Failure`."""
@@ -55,7 +58,7 @@ class LocalPool:
             )
         # Other devices than CUDA's may be this very CPU, and then nothing must run beside a timing.
         is_apart = target.kind == "cuda" and self.machine.device != "simulated"
-        self.builders = max(len(os.sched_getaffinity(0)) - is_apart, 1)
+        self.builders = min(max(len(os.sched_getaffinity(0)) - is_apart, 1), _MOST_BUILDERS)
         self._cores_of_timing = 0 if is_apart else self.builders
         self._cores = threading.Semaphore(self.builders)
         environment = {**os.environ, **simulation_setting(problem.target)}
