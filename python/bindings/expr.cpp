@@ -7,6 +7,7 @@
 #include "ir/layout.h"
 #include "ir/operators.h"
 #include "ir/typing.h"
+#include "te/literals.h"
 #include "values.h"
 
 namespace treadle::python {
@@ -33,20 +34,9 @@ Intrinsic parse_intrinsic(const std::string& name) {
   throw ProgramError("unknown intrinsic `{}`", name);
 }
 
-/// Refuses the constant operands that can only be a mistake.
-void check_right_operand(BinaryOp op, const Expr& a, const Expr& b) {
-  const DataType type = promoted(a.type(), b.type());
-  const auto* number = unbroadcast(b).as<IntImm>();
-  if (!number || !type.is_integer()) return;
-  if (is_division(op) && number->value == 0) throw ProgramError("`{}` is divided by zero", a);
-  if (is_shift(op) && (number->value < 0 || number->value >= type.bits)) {
-    throw ProgramError("cannot shift {} by {}", type, b).help("the count must be from 0 to {}", type.bits - 1);
-  }
-}
-
 Expr apply(BinaryOp op, nb::handle a, nb::handle b) {
   const std::vector<Expr> operands = to_operands({a, b});
-  check_right_operand(op, operands[0], operands[1]);
+  te::check_right_operand(op, operands[0], operands[1]);
   return binary(op, operands[0], operands[1]);
 }
 
@@ -105,16 +95,9 @@ nb::int_ integer_of(const Expr& expr) {
   return number->type.is_unsigned() ? nb::int_(static_cast<uint64_t>(number->value)) : nb::int_(number->value);
 }
 
-/// A value and a Python number, in a type in which to compare them: the value's, if that can hold the number.
 std::pair<Expr, Expr> comparable(const Expr& value, nb::handle number) {
-  const DataType type = value.type().element();
-  const Expr literal = to_expr(number);
-  if (type.is_float()) return {value, to_expr(number, type)};
-  if (!type.is_integer() || !literal.type().is_integer()) return {value, literal};
-  if (const Expr typed = cast(type, literal); integer_of(typed).equal(number)) return {value, typed};
-  if (type.bits < 64 && as_int(literal)) return {value, cast(kInt64, literal)};
-  // No type holds both, but the number is outside the value's range, all of which compares as zero does.
-  return {constant(literal.type().with_lanes(value.type().lanes), 0), literal};
+  const auto exact = PyFloat_Check(number.ptr()) ? std::optional(nb::cast<double>(number)) : std::nullopt;
+  return te::comparable(value, to_expr(number), exact);
 }
 
 Expr compare(BinaryOp op, nb::handle a, nb::handle b) {
@@ -240,7 +223,7 @@ nb::object subscript(const Buffer& buffer, nb::handle key) {
     } else if (const nb::object step = index.attr("step"); step.is_none()) {
       is_region = true;
     } else {
-      check_right_operand(BinaryOp::floor_div, buffer->shape[axis], to_expr(step));
+      te::check_right_operand(BinaryOp::floor_div, buffer->shape[axis], to_expr(step));
       indices[axis] = index_over(to_range(index, buffer->shape[axis]), to_expr(step));
     }
   }
@@ -354,7 +337,7 @@ void bind_functions(nb::module_& module) {
   module.def(
       "ceil_div",
       [](nb::handle a, nb::handle b) {
-        check_right_operand(BinaryOp::floor_div, to_expr(a), to_expr(b));
+        te::check_right_operand(BinaryOp::floor_div, to_expr(a), to_expr(b));
         return ceil_div(to_expr(a), to_expr(b));
       },
       "a"_a, "b"_a, kAtCaller);

@@ -73,6 +73,29 @@ TEST_F(Api, OperatorsMeanWhatTheyDoInPython) {
   for (int n = 0; n < count; ++n) EXPECT_EQ(results[n], cases[n].second) << "case " << n;
 }
 
+TEST_F(Api, ANumberIsComparedAsItIsInPython) {
+  const td::Tensor a = td::placeholder({1}, "uint32");
+  const Expr tenth = (a(0).astype("float32") / 70).astype("float16");
+  const std::vector<Expr> truths{a(0) > -1,
+                                 -1 < a(0),
+                                 a(0) - 8 != -1,
+                                 a(0).astype("uint64") >= -5,
+                                 -a(0).astype("int64") < UINT64_MAX,
+                                 tenth == 0.1,
+                                 a(0).astype("float64") / 70 == 0.1};
+  const td::Tensor bits = td::compute({1}, [&](const Expr&) {
+    Expr all = 0;
+    for (const Expr& truth : truths) all = all * 2 + truth.astype("int32");
+    return all;
+  });
+  const uint32_t seven = 7;
+  int32_t result = 0;
+  td::compile(td::Function("bits", {a, bits}))(td::Array(&seven, {1}), td::Array(&result, {1}));
+  EXPECT_EQ(result, 0b1111111);
+  EXPECT_HAS(refusal(TREADLE_PROGRAM_ERROR, [&] { a(0) << 32; }), "cannot shift uint32 by 32");
+  EXPECT_HAS(refusal(TREADLE_PROGRAM_ERROR, [&] { floordiv(a(0), 0); }), "divided by zero");
+}
+
 TEST_F(Api, SchedulesKeepResultsAndLibrariesKeepFunctions) {
   const Expr shift = td::var("shift", "float32");
   const td::Tensor a = td::placeholder({td::var("m"), 7}, "float32", "A");
@@ -146,6 +169,7 @@ TEST_F(Api, ErrorsHaveTheirKindAndTheCallersLine) {
   EXPECT_HAS(refusal(TREADLE_PROGRAM_ERROR, [&] { td::placeholder({4}, "real"); }), "real");
   EXPECT_HAS(refusal(TREADLE_PROGRAM_ERROR, [&] { td::Function("f", {b}); }), "`A`");
   EXPECT_HAS(refusal(TREADLE_PROGRAM_ERROR, [&] { td::compile(td::Function("f", {a, b}), "abacus"); }), "abacus");
+  EXPECT_HAS(refusal(TREADLE_ARGUMENT_ERROR, [] { td::source(td::Executable(nullptr)); }), "is empty");
 }
 
 TEST_F(Api, TheCInterfaceRefusesWhatIsMalformed) {

@@ -12,6 +12,7 @@ namespace treadle::api::detail {
 struct Value {
   treadle::Expr expr;
   std::optional<double> exact;  ///< of a real literal, before it was rounded to float32
+  bool is_literal = false;
 };
 
 struct StageOf {

@@ -5,6 +5,7 @@
 #include "api/cpp/access.h"
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
+#include "te/literals.h"
 
 namespace treadle::api {
 
@@ -30,11 +31,25 @@ Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
     if (are_integers && op == BinaryOp::div) {
       throw ProgramError("`/` between two integers is ambiguous").help("use `floordiv`, or cast one side to a float");
     }
-    if (are_integers && is_division(op) && is_constant(operands[1], 0)) {
-      throw ProgramError("`{}` is divided by zero", operands[0]);
-    }
+    te::check_right_operand(op, operands[0], operands[1]);
     return outer(binary(op, operands[0], operands[1]));
   });
+}
+
+Expr compare(BinaryOp op, const Expr& a, const Expr& b) {
+  return guarded([&] {
+    auto [left, right] = std::pair(Access::get<Value>(a), Access::get<Value>(b));
+    if (right.is_literal) {
+      std::tie(left.expr, right.expr) = te::comparable(left.expr, right.expr, right.exact);
+    } else if (left.is_literal) {
+      std::tie(right.expr, left.expr) = te::comparable(right.expr, left.expr, left.exact);
+    }
+    return outer(binary(op, left.expr, right.expr));
+  });
+}
+
+Expr literal_of(const treadle::Expr& number, std::optional<double> exact = std::nullopt) {
+  return Access::make<Expr>(Value{number, exact, true});
 }
 
 Expr reduce(BinaryOp op, const Expr& term, const std::vector<Axis>& axes) {
@@ -57,17 +72,17 @@ Expr reduce(BinaryOp op, const Expr& term, const std::vector<Axis>& axes) {
 
 Expr Expr::literal(bool number) { return outer(boolean(number)); }
 Expr Expr::literal(int64_t number) {
-  return outer(IntImm{wrap_to(kInt32, number) == number ? kInt32 : kInt64, number});
+  return literal_of(IntImm{wrap_to(kInt32, number) == number ? kInt32 : kInt64, number});
 }
 
 Expr Expr::literal(uint64_t number) {
   const auto bits = static_cast<int64_t>(number);
-  return bits < 0 ? outer(IntImm{kUInt64, bits}) : literal(bits);
+  return bits < 0 ? literal_of(IntImm{kUInt64, bits}) : literal(bits);
 }
 
 Expr Expr::literal(double number) {
   const bool overflows = std::isfinite(number) && std::isinf(round_to(kFloat32, number));
-  return Access::make<Expr>(Value{FloatImm{overflows ? kFloat64 : kFloat32, number}, number});
+  return literal_of(FloatImm{overflows ? kFloat64 : kFloat32, number}, number);
 }
 
 std::string Expr::dtype() const {
@@ -76,7 +91,7 @@ std::string Expr::dtype() const {
 
 Expr Expr::astype(const std::string& dtype) const {
   return guarded([&] {
-    const auto& [expr, exact] = Access::get<Value>(*this);
+    const auto& [expr, exact, is_literal] = Access::get<Value>(*this);
     const DataType type = DataType::parse(dtype);
     return outer(exact && type.is_float() ? float_constant(type, *exact) : cast(type, expr));
   });
@@ -97,12 +112,12 @@ Expr operator|(const Expr& a, const Expr& b) { return apply(BinaryOp::bit_or, a,
 Expr operator^(const Expr& a, const Expr& b) { return apply(BinaryOp::bit_xor, a, b); }
 Expr operator<<(const Expr& a, const Expr& b) { return apply(BinaryOp::shift_left, a, b); }
 Expr operator>>(const Expr& a, const Expr& b) { return apply(BinaryOp::shift_right, a, b); }
-Expr operator==(const Expr& a, const Expr& b) { return apply(BinaryOp::eq, a, b); }
-Expr operator!=(const Expr& a, const Expr& b) { return apply(BinaryOp::ne, a, b); }
-Expr operator<(const Expr& a, const Expr& b) { return apply(BinaryOp::lt, a, b); }
-Expr operator<=(const Expr& a, const Expr& b) { return apply(BinaryOp::le, a, b); }
-Expr operator>(const Expr& a, const Expr& b) { return apply(BinaryOp::gt, a, b); }
-Expr operator>=(const Expr& a, const Expr& b) { return apply(BinaryOp::ge, a, b); }
+Expr operator==(const Expr& a, const Expr& b) { return compare(BinaryOp::eq, a, b); }
+Expr operator!=(const Expr& a, const Expr& b) { return compare(BinaryOp::ne, a, b); }
+Expr operator<(const Expr& a, const Expr& b) { return compare(BinaryOp::lt, a, b); }
+Expr operator<=(const Expr& a, const Expr& b) { return compare(BinaryOp::le, a, b); }
+Expr operator>(const Expr& a, const Expr& b) { return compare(BinaryOp::gt, a, b); }
+Expr operator>=(const Expr& a, const Expr& b) { return compare(BinaryOp::ge, a, b); }
 Expr operator&&(const Expr& a, const Expr& b) { return apply(BinaryOp::logical_and, a, b); }
 Expr operator||(const Expr& a, const Expr& b) { return apply(BinaryOp::logical_or, a, b); }
 Expr minimum(const Expr& a, const Expr& b) { return apply(BinaryOp::min, a, b); }

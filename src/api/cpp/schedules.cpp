@@ -30,6 +30,11 @@ void place(const Stage& stage, const te::Position& position) {
   inner(schedule).place(tensor, position);
 }
 
+const TreadleLibrary& library_of(const Executable& executable) {
+  if (!executable.library()) throw ArgumentError("this executable is empty, as it has been moved from");
+  return *executable.library();
+}
+
 Schedule plain_schedule(const std::vector<Parameter>& parameters) {
   std::vector<Tensor> outputs;
   for (const te::Argument& argument : inner(parameters)) {
@@ -152,13 +157,13 @@ Executable compile(const std::vector<Function>& functions, const std::string& ta
 }
 
 std::string source(const Executable& executable) {
-  return guarded([&] { return executable.library()->module.source(); });
+  return guarded([&] { return library_of(executable).module.source(); });
 }
 
 void export_library(const Executable& executable, const std::string& path) {
   guarded([&] {
-    runtime::Module module = executable.library()->module;
-    if (executable.entry()) module.entry = executable.library()->function(executable.entry()).signature().name;
+    runtime::Module module = library_of(executable).module;
+    if (executable.entry()) module.entry = library_of(executable).function(executable.entry()).signature().name;
     treadle::export_library(module, path);
   });
 }
