@@ -127,7 +127,7 @@ bool set_ability(GpuAbilities& abilities, const std::string& key, const std::str
 }
 
 [[noreturn]] void refuse_option(const Target& target, const std::string& key) {
-  std::vector<std::string> names{"mcpu", "mattr", "mtriple"};
+  std::vector<std::string> names{"mcpu", "mattr", "mtriple", "num-cores"};
   if (target.is_gpu()) {
     names = {"from_device"};
     if (target.kind == TargetKind::cuda) names.insert(names.begin(), "arch");
@@ -144,6 +144,8 @@ void set_option(Target& target, const std::string& key, const std::string& value
     target.triple = value;
   } else if (is_cpu && key == "mattr") {
     target.features = value;
+  } else if (is_cpu && key == "num-cores") {
+    read_option(target.processors, key, value);
   } else if (target.kind == TargetKind::cuda && key == "arch") {
     target.arch = value;
     if (target.compute_capability() == 0) {

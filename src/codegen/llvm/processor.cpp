@@ -111,7 +111,7 @@ Target as_foreign_arm(Target target) {
   target.triple = llvm::Triple::normalize(target.triple);
   target.vector_bytes = 16;
   target.vector_registers = 32;
-  target.processors = 8;  // a guess, which only sizes blocks of work
+  if (!target.options.contains("num-cores")) target.processors = 8;  // a guess, which only sizes blocks of work
   return target;
 }
 
@@ -166,7 +166,7 @@ Target resolve_cpu(Target target) {
     if (level == 2) target.second_cache_bytes = bytes;
     target.last_cache_bytes = bytes;
   }
-  target.processors = runtime::configured_threads();
+  if (!target.options.contains("num-cores")) target.processors = runtime::configured_threads();
   return target;
 }
 
