@@ -1,4 +1,4 @@
-// Loading and calling compiled functions from C++20. It needs only the runtime library.
+// Loading and calling compiled functions from C++17. It needs only the runtime library.
 
 #pragma once
 
@@ -38,8 +38,8 @@ constexpr DLDevice opencl(int index = 0) { return {kDLOpenCL, index}; }
 constexpr DLDevice vulkan(int index = 0) { return {kDLVulkan, index}; }
 
 template <class T>
-  requires std::is_arithmetic_v<T>
 constexpr DLDataType dtype_of() {
+  static_assert(std::is_arithmetic_v<T>, "for a type that C++ lacks, such as float16, fill in a DLTensor");
   constexpr int kBool = 6;  // which DLPack's older headers lack
   const int integer = std::is_same_v<std::remove_cv_t<T>, bool> ? kBool : std::is_signed_v<T> ? kDLInt : kDLUInt;
   return {static_cast<uint8_t>(std::is_floating_point_v<T> ? int{kDLFloat} : integer), sizeof(T) * 8, 1};
@@ -116,8 +116,7 @@ class Executable {
  private:
   static TreadleArgument argument(const Array& array) { return treadle_tensor(&array.dlpack()); }
   static TreadleArgument argument(const DLTensor& tensor) { return treadle_tensor(&tensor); }
-  template <class T>
-    requires std::is_arithmetic_v<T>
+  template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
   static TreadleArgument argument(T number) {
     if constexpr (std::is_floating_point_v<T>) {
       return treadle_float(number);

@@ -96,10 +96,10 @@ std::string definition_of(const runtime::Function& function, const std::string& 
 }  // namespace
 
 std::string c_header(const runtime::Module& module, std::string_view library) {
-  std::string text =
-      "// Written by treadle. Open the library with treadle_load, and pass it to these functions.\n"
-      "// Only CUDA uses `stream`, which is a cudaStream_t, or NULL.\n\n"
-      "#pragma once\n\n#include <treadle/runtime.h>\n";
+  std::string text = std::string(kHeaderMark) +
+                     " Open the library with treadle_load, and pass it to these functions.\n"
+                     "// Only CUDA uses `stream`, which is a cudaStream_t, or NULL.\n\n"
+                     "#pragma once\n\n#include <treadle/runtime.h>\n";
   std::set<std::string> taken;
   const auto c_name = [&](const runtime::Function& function) {
     return words_of(fmt::format("td_{}_{}", library, function.signature().name));

@@ -63,7 +63,10 @@ std::shared_ptr<char> map_image(const CpuCode& code) {
   code.image.copy(image.get(), bytes);
   for (const auto& [name, offset] : code.imports) {
     const auto address = reinterpret_cast<uint64_t>(find_function(name));
-    if (address == 0) throw DeviceError("the function `{}` is missing from this machine's libraries", name);
+    if (address == 0) {
+      throw DeviceError("the code calls the C function `{}`, which is not loaded in this process", name)
+          .help("first load its library with RTLD_GLOBAL; if the program itself defines it, link that with -rdynamic");
+    }
     ensure(offset >= 0 && offset + sizeof(address) <= bytes, "an import lies in the image");
     std::memcpy(image.get() + offset, &address, sizeof(address));
   }

@@ -52,7 +52,8 @@ class Image {
       if (result == Result::no_binary_for_gpu) {
         const GpuProperties gpu = properties_of(id);
         throw DeviceError("this function was compiled for another kind of GPU than cuda:{} ({})", id, gpu.name)
-            .help("compile it for the target \"cuda -arch=sm_{}\"", gpu.compute_capability);
+            .help("compile it for the target \"cuda -arch=sm_{}{}\"", gpu.compute_capability,
+                  gpu.compute_capability == 90 ? "a" : "");
       }
       if (result != Result::success && result != Result::out_of_memory) {
         throw DeviceError("the driver could not load the compiled kernels: {}", to_string(result))

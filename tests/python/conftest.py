@@ -1,6 +1,7 @@
 """Fixtures that run one test on every target. Nothing here needs the checkout, so the tests also suit a wheel."""
 
 import os
+import tempfile
 
 import metal_shim
 import numpy as np
@@ -80,6 +81,10 @@ def _build(function, target, **options):
 
 def _call(executable, target, *arguments):
     device = td.device(target)
+    if os.environ.get("TREADLE_TEST_LIBRARIES") and not device.is_simulated:
+        with tempfile.TemporaryDirectory() as folder:
+            executable.export_library(f"{folder}/library")
+            executable = td.load_module(f"{folder}/library")
     if device == td.cpu():
         executable(*arguments)
         return

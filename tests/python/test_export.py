@@ -1,6 +1,7 @@
 """Libraries: `export_library`, and `load_module`. test_installed.py calls them from C and C++."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,45 @@ def test_a_cuda_library_with_tensor_maps_survives_and_runs_on_its_gpu(reloaded, 
         np.testing.assert_array_equal(c, a.astype("float32") @ b.T.astype("float32"))
 
 
+@needs("cuda")
+def test_a_cuda_library_for_another_gpu_says_which_target_would_run(reloaded, call):
+    if td.cuda().is_simulated or td.cuda().compute_version != "9.0":
+        pytest.skip("needs a GPU of sm_90")
+    library = reloaded(td.compile(scaled(), "cuda -arch=sm_80"))
+    with pytest.raises(td.DeviceError, match=r"(?s)another kind of GPU.*-arch=sm_90a"):
+        call(library, "cuda", values(5, 7, dtype="int32"), np.zeros((5, 7), "int32"))
+
+
+def test_a_library_is_divided_for_the_cores_that_its_target_names(reloaded):
+    A, B, k = te.placeholder((512, 512)), te.placeholder((512, 512)), te.reduce_axis((0, 512))
+    product = te.create_prim_func([A, B, te.compute(A.shape, lambda i, j: te.sum(A[i, k] * B[k, j], k))])
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, 512, 512)).astype("float32")
+    tasks = []
+    for cores in (2, 24):
+        library, c = reloaded(td.compile(product, f"llvm -num-cores={cores}")), np.zeros_like(a)
+        library(a, b, c)
+        np.testing.assert_array_equal(c, a @ b)
+        tasks.append(max(map(int, re.findall(r"@treadle_parallel_for\(.*?, i64 (\d+)", library.source))))
+    assert 2 <= tasks[0] < 16 <= tasks[1]
+
+
+def test_a_librarys_jump_tables_strings_and_outside_calls_are_linked(reloaded):
+    cases = "".join(
+        f"""
+        {"elif" if case else "if"} A[i] == {case}:
+            B[{case * 3 % 8}] = T.call_extern("int32", "atoi", "{-11 * case - 5}")"""
+        for case in range(8)
+    )
+    program = from_source(f"""
+@T.prim_func
+def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32"), n: T.int32):
+    for i in range(n):{cases}
+""")
+    b = np.zeros(8, "int32")
+    reloaded(td.compile(program))(np.arange(8, dtype="int32"), b, 8)
+    np.testing.assert_array_equal(b[np.arange(8) * 3 % 8], -11 * np.arange(8) - 5)
+
+
 @needs("vulkan")
 def test_a_variant_that_cannot_be_compiled_fails_only_the_calls_that_need_it(reloaded, call):
     library = reloaded(td.compile(scaled(), "vulkan -supports_int64=0"))
@@ -206,3 +246,17 @@ def test_a_path_that_will_not_do_is_named_and_nothing_is_lost(tmp_path):
     executable.export_library(str(tmp_path / "link"))
     assert td.load_module(tmp_path / "real").entry_name == "main" and (tmp_path / "link").is_symlink()
     assert sorted(os.listdir(tmp_path)) == ["link", "link.h", "pipe", "real"]
+
+
+def test_an_export_replaces_only_its_own_header_and_keeps_permissions(tmp_path):
+    executable = td.compile(te.create_prim_func([te.compute((5,), lambda i: i)]))
+    library, header = tmp_path / "kernels", tmp_path / "kernels.h"
+    header.write_text("int mine(void);")
+    with pytest.raises(td.ArgumentError, match=r"would replace `.*kernels\.h`, which treadle did not write"):
+        executable.export_library(library)
+    assert header.read_text() == "int mine(void);" and not library.exists()
+    header.unlink()
+    executable.export_library(library)
+    library.chmod(0o600)
+    executable.export_library(library)
+    assert library.stat().st_mode & 0o777 == 0o600

@@ -1,5 +1,6 @@
 """C and C++ programs outside the checkout, built against the Python package's runtime or an installed treadle."""
 
+import ctypes
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ import pytest
 
 import treadle as td
 from treadle import te
+from treadle.script import tirx as T
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build/dev"
@@ -100,6 +102,85 @@ def test_any_names_give_a_header_that_compiles_and_calls_the_right_functions(fla
     for language in (["-std=c99"], ["-xc++", "-std=c++11"]):
         output_of("cc", *language, *STRICT, "main.c", *flags)
         assert output_of("./a.out") == "356.75 456.75 556.75"
+
+
+def test_a_kernel_calls_the_programs_own_function_or_says_how_it_could(flags):
+    Path("own.c").write_text("int shipping_triple(int x) { return 3 * x; }")
+    output_of("cc", "-shared", "-fPIC", "own.c", "-o", "own.so")
+    ctypes.CDLL("./own.so", ctypes.RTLD_GLOBAL)
+    tripled = te.compute((1,), lambda i: T.call_extern("int32", "shipping_triple", i - 7))
+    td.compile(te.create_prim_func([tripled])).export_library("k.tdl")
+    Path("main.c").write_text("""
+        #include <stdio.h>
+        #include "k.tdl.h"
+        int main(void) {
+          int32_t result;
+          int64_t one = 1;
+          DLTensor out = {&result, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &one, NULL, 0};
+          TreadleLibrary* library;
+          if (treadle_load("k.tdl", &library) || td_k_main(library, &out, NULL)) puts(treadle_last_error());
+          else printf("%d", result);
+        }
+    """)
+    output_of("cc", "main.c", "own.c", *flags)
+    assert re.search(r"(?s)`shipping_triple`.*-rdynamic", output_of("./a.out"))
+    output_of("cc", "main.c", "own.c", "-rdynamic", *flags)
+    assert output_of("./a.out") == "-21"
+
+
+def test_opencl_and_vulkan_tensors_must_lie_in_treadles_own_memory(gpu, flags):
+    if gpu not in ("opencl", "vulkan"):
+        pytest.skip("its memory has addresses")
+    Path("main.c").write_text("""
+        #include <stdio.h>
+        #include <treadle/runtime.h>
+        #define SHOW(to) puts(treadle_copy(to, &host) ? treadle_last_error() : "copied")
+        int main(void) {
+          static float data[1000];
+          int64_t few = 4, many = 1000;
+          DLTensor host = {data, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &few, NULL, 0}, view = host, *own;
+          view.device.device_type = KIND;
+          SHOW(&view);
+          if (treadle_empty(1, &few, host.dtype, view.device, &own)) return 1;
+          SHOW(own);
+          view.data = own->data;
+          view.shape = host.shape = &many;
+          SHOW(&view);
+        }
+    """)
+    output_of("cc", f"-DKIND={'kDLOpenCL' if gpu == 'opencl' else 'kDLVulkan'}", "main.c", *flags)
+    foreign, own, overlong = output_of("./a.out").splitlines()
+    assert "not from `treadle_empty`" in foreign and own == "copied" and "(1000,) reaches outside" in overlong
+
+
+def test_a_c_call_is_queued_on_the_callers_stream(cuda_torch, flags):
+    """Only what is queued on the capturing stream waits for the graph's replay."""
+    torch = cuda_torch
+    shutil.copytree(ROOT / "examples/c", ".", dirs_exist_ok=True)
+    output_of(sys.executable, "export.py", "cuda")
+    Path("norm.c").write_text("""
+        #include "kernels.tdl.h"
+        int norm(void* x, void* y, void* stream) {
+          TreadleLibrary* library;
+          int64_t shape[] = {3, 100003};
+          DLTensor in = {x, {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape, NULL, 0}, out = in;
+          out.data = y;
+          return treadle_load("kernels.tdl", &library) || td_kernels_rms_norm(library, &in, 0.25f, &out, stream);
+        }
+    """)
+    output_of("cc", "-shared", "-fPIC", "norm.c", "-o", "norm.so", *flags)
+    norm = ctypes.CDLL("./norm.so").norm
+    x, y = torch.randn(3, 100003, device="cuda"), torch.zeros(3, 100003, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        status = norm(*map(ctypes.c_void_p, (x.data_ptr(), y.data_ptr(), torch.cuda.current_stream().cuda_stream)))
+    assert status == 0 and not y.any()
+    graph.replay()
+    torch.testing.assert_close(y, x * torch.rsqrt((x * x).mean(1, keepdim=True) + 0.25))
+
+
+def test_the_runtimes_cpp_header_needs_only_cpp17(flags):
+    output_of("c++", "-std=c++17", *STRICT, "-fsyntax-only", flags[0], ROOT / "examples/cpp/load.cpp")
 
 
 def build_the_cpp_examples(prefix):

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "api/c/library.h"
+#include "runtime/addresses.h"
 #include "runtime/backend.h"
 #include "runtime/bind_arguments.h"
 #include "runtime/dlpack.h"
@@ -49,15 +50,40 @@ DataType type_of(DLDataType type) {
 
 runtime::Device device_of(DLDevice device) { return dlpack::owner_of(std::bit_cast<runtime::Device>(device)); }
 
+/// Another library's OpenCL or Vulkan tensor has a handle for its `data`, which is not to be taken for an address.
+void require_our_buffer(const runtime::TensorView& view) {
+  const std::optional<runtime::BufferPlace> place = runtime::find_buffer(view.first());
+  if (!place) throw ArgumentError("the tensor is on {}, but its memory is not from `treadle_empty`", view.device);
+  // In elements from the first, and as reals, which cannot overflow.
+  double lowest = 0;
+  double highest = 0;
+  double compact_stride = 1;
+  for (size_t axis = view.shape.size(); axis-- > 0;) {
+    const auto extent = static_cast<double>(view.shape[axis]);
+    const double reach = (extent - 1) * (view.strides ? static_cast<double>(view.strides[axis]) : compact_stride);
+    (reach < 0 ? lowest : highest) += reach;
+    compact_stride *= extent;
+  }
+  const double bytes = view.type.bytes();
+  if (-lowest * bytes > static_cast<double>(place->offset) ||
+      (highest + 1) * bytes > static_cast<double>(place->bytes - place->offset)) {
+    throw ArgumentError("the tensor of shape {} reaches outside the {} bytes that `treadle_empty` gave",
+                        runtime::tuple_text(view.shape), place->bytes);
+  }
+}
+
 /// Unlike `dlpack::view_of`, this takes OpenCL and Vulkan memory, as it can be from `treadle_empty`.
 runtime::TensorView view_of(const DLTensor* given) {
   const DLTensor& tensor = *required(given, "the tensor");
-  return {.data = tensor.data,
-          .byte_offset = tensor.byte_offset,
-          .device = device_of(tensor.device),
-          .type = type_of(tensor.dtype),
-          .shape = shape_of(tensor.ndim, tensor.shape),
-          .strides = tensor.strides};
+  const runtime::TensorView view{.data = tensor.data,
+                                 .byte_offset = tensor.byte_offset,
+                                 .device = device_of(tensor.device),
+                                 .type = type_of(tensor.dtype),
+                                 .shape = shape_of(tensor.ndim, tensor.shape),
+                                 .strides = tensor.strides};
+  using enum runtime::Device::Kind;
+  if ((view.device.kind == opencl || view.device.kind == vulkan) && !view.is_empty()) require_our_buffer(view);
+  return view;
 }
 
 runtime::Argument value_of(const TreadleArgument& argument) {

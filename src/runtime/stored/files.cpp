@@ -64,11 +64,14 @@ void OpenFile::write(std::string_view bytes) const {
 std::string read_file(const std::string& path) { return OpenFile(path, O_RDONLY).read(); }
 
 void replace_file(const std::string& path, std::string_view bytes) {
-  if (struct stat old{}; stat(path.c_str(), &old) == 0) require_plain(old, "write", path);
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists) require_plain(old, "write", path);
   const auto now = std::chrono::system_clock::now().time_since_epoch().count();
   const std::string draft = fmt::format("{}.{:x}-{:x}.tmp", path, gettid(), now);
   const OpenFile file(draft, O_WRONLY | O_CREAT | O_EXCL);
   if (file.descriptor() < 0) refuse("write", path);
+  if (exists && old.st_uid == geteuid()) fchmod(file.descriptor(), old.st_mode & ACCESSPERMS);
   if (write_all(file.descriptor(), bytes) && std::rename(draft.c_str(), path.c_str()) == 0) return;
   const int reason = errno;
   unlink(draft.c_str());

@@ -12,6 +12,12 @@ inline constexpr uint32_t kFormatVersion = 1;
 // Enumerators are stored by number, so new ones go at the end.
 static_assert(static_cast<int>(Formula::Op::wrap) == 21 && static_cast<int>(TypeKind::finite_float) == 7 &&
               static_cast<int>(Binding::Source::offset) == 2);
+// So are the kinds of a variant.
+static_assert(
+    std::same_as<Step::variant,
+                 std::variant<LaunchStep, AssignStep, WorkspaceStep, LoopStep, BranchStep, AssertStep, CallStep>> &&
+    std::same_as<CallStep::Argument, std::variant<CallStep::Number, std::string, CallStep::Tensor>> &&
+    std::same_as<Code, std::variant<std::monostate, CpuCode, CudaCode, OpenClSource, VulkanCode>>);
 
 template <class T, class Record>
 concept Is = std::same_as<std::remove_const_t<T>, Record>;
