@@ -45,6 +45,21 @@ def test_tensors_and_their_views_give_tensors(torch):
     torch.testing.assert_close(td.jit(lambda x: (x * 3, x > 0))(x), (x * 3, x > 0))
 
 
+@pytest.mark.parametrize("has_direct_allocator", [True, False])
+def test_results_are_like_those_of_pytorchs_operators(torch, monkeypatch, has_direct_allocator):
+    x, double = torch.randn(2, 3, 1), td.jit(lambda x: x * 2)
+    if not has_direct_allocator:
+        monkeypatch.delattr(torch._C._dynamo.guards, f"_empty_strided_{x.device.type}")
+    for is_inference in (False, True, False):
+        for view in (x, x[:, :0], x[0, 0, 0]):
+            with torch.inference_mode(is_inference):
+                result = double(view)
+            torch.testing.assert_close(result, view * 2)
+            assert result.stride() == torch.empty(view.shape).stride()
+            assert result.is_inference() == is_inference
+            assert result.untyped_storage().resizable()
+
+
 def test_a_plain_call_refuses_to_lose_a_gradient(torch):
     x, gain = torch.randn(3, 8), torch.nn.Parameter(torch.randn(8))
     with torch.no_grad():

@@ -14,7 +14,7 @@ from treadle._bench.method import median_seconds, seconds_of
 from treadle._bench.peers import run_script, time_tvm
 from treadle._bench.report import Bar, Row
 from treadle._bench.workloads import TensorSpec, Workload, find_workload
-from treadle._jit.function import allocator
+from treadle._jit.allocating import allocator
 
 _SMALL = 64
 _CALLS = 2000

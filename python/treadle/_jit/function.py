@@ -13,25 +13,9 @@ from treadle import _core
 from treadle._compile import compile
 from treadle._core import ArgumentError, Device, Executable, Explanation, PrimFunc
 from treadle._jit import tracing, watching
+from treadle._jit.allocating import allocator, is_instance
 from treadle._jit.arguments import Argument, Constant, Parameters, ScalarSpec
 from treadle._jit.tracing import Trace
-
-
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """What the program has not imported, it has no tensors of."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def allocator(like: Any, device: Device, shape: tuple[int, ...], dtype: str) -> Callable[[], object]:
-    """For the same kind of array as `like`, or else a treadle tensor."""
-    if _is_instance(like, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype), device=like.device)
-    if like is None or _is_instance(like, "numpy", "ndarray"):
-        numpy = importlib.import_module("numpy")
-        element = getattr(numpy, dtype, None) or getattr(importlib.import_module("ml_dtypes"), dtype, dtype)
-        return functools.partial(numpy.empty, shape, numpy.dtype(element))
-    return functools.partial(_core.empty, shape, dtype, device)
 
 
 def _target_for(device: Device) -> str:
@@ -141,7 +125,7 @@ class JitFunction(_core.Dispatcher):
         arguments = self._parameters.read(positional, named)
         device = self._device_of(arguments)
         tensors = [each for each in arguments if each.layout]
-        of_torch = [each for each in tensors if _is_instance(each.value, "torch", "Tensor")]
+        of_torch = [each for each in tensors if is_instance(each.value, "torch", "Tensor")]
         self._refuse_to_lose_gradients(of_torch)
         trace, watched = self._traced(arguments, len(positional))
         executable = self._compiled(trace, device)
