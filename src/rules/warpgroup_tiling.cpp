@@ -20,10 +20,11 @@ constexpr int64_t kMostParts = 32;
 constexpr int64_t kMostSumsInThread = 128;
 
 // Of one multiprocessor.
-constexpr double kLoadedBytesInCycle = 40;  // its share of what the L2 cache gives
 constexpr double kReceivedBytesInCycle = 64;
+constexpr double kCopiedBytesInCycle = 40;  // by threads
 constexpr double kOperationsInCycle = 96;
-constexpr double kCyclesBetweenTiles = 700;
+constexpr double kCyclesBetweenTiles = 1200;
+constexpr double kCyclesForCluster = 3000;  // to place it, and for its barriers at each end
 constexpr double kOperationsInCall = 20;
 
 double operations_in(const Epilogue& epilogue) {
@@ -53,19 +54,22 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
   // An instruction with few columns waits for shared memory to deliver its rows.
   const double products = rows / 16 * std::max(columns / 2, 16 + columns / 4);
   const auto loaded = [](const MatrixOperand& operand, double side) {
-    return side * kDepthBytes * (operand.dense() || operand.is_copy() ? 1 : 3);
+    return side * kDepthBytes /
+           (operand.dense() ? kReceivedBytesInCycle : kCopiedBytesInCycle / (operand.is_copy() ? 1 : 3));
   };
-  const double loads =
-      (loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down) / kLoadedBytesInCycle;
+  const double loads = loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down;
   const double received = (rows + columns) * kDepthBytes / kReceivedBytesInCycle;
   // Traffic that the products hide still costs power, and so clock speed.
+  const double step = std::max({products, loads, received}) + loads / 8;
+  // Warpgroups that take turns have no slack, so each block of a cluster holds up the other.
+  const bool is_cluster = tiling.shared != Shared::none;
   const double sum =
-      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * (std::max({products, loads, received}) + loads / 4);
+      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * step * (is_cluster && tiling.takes_turns ? 1.3 : 1);
   const double epilogue =
       kCyclesBetweenTiles + rows * columns * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle;
   const double total = tiling.takes_turns ? turns * std::max(sum, epilogue) + std::min(sum, epilogue) + epilogue
                                           : turns * (sum + epilogue);
-  return total + cost_of_parts(product, tiling.parts) + (tiling.shared == Shared::none ? 0 : kCyclesBetweenTiles);
+  return total + cost_of_parts(product, tiling.parts) + (is_cluster ? kCyclesForCluster : 0);
 }
 
 std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const RuleContext& context) {
