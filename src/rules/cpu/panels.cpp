@@ -4,6 +4,7 @@
 
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
+#include "ir/queries.h"
 #include "ir/substitute.h"
 #include "ir/tile_calls.h"
 #include "rules/cpu/vectors.h"
@@ -74,8 +75,7 @@ Stmt Panels::prefetch(const Expr& first_point, const Expr& share, int64_t shares
     const Pace along = pace_of(index, fast.axis, analyzer);
     const Pace across = pace_of(index, slow.axis, analyzer);
     const int bytes = load.buffer->type.bytes();
-    const double footprint =
-        likely_tiles(fast.axis.extent, along.group) * likely_tiles(slow.axis.extent, across.group) * bytes;
+    const double footprint = likely_tiles(element_count(load.buffer->shape), 1) * bytes;
     if (!is_speculatable(index) || !along.is_contiguous() || across.is_still() ||
         footprint <= static_cast<double>(target_.second_cache_bytes))
       return;

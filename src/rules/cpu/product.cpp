@@ -43,7 +43,7 @@ struct CpuTiling {
 };
 
 void choose_register_tile(CpuTiling& tiling, const Contraction& sums, const RuleContext& context) {
-  constexpr double kLatency = 8.5;  // with just eight totals, any delay shows
+  constexpr double kLatency = 9.5;  // with just eight totals, any delay shows
   const int registers = context.target.vector_registers;
   const int64_t rows = likely_size(sums.rows.size);
   const int64_t columns = likely_size(sums.columns.size);
@@ -160,11 +160,10 @@ class ProductBuilder {
 
     const Var tile("tile", kInt64);
     const Var panel("panel", kInt64);
-    const Stmt next_strip = left_->prefetch(strip_rows.min + tiling_.strip_rows, panel,
-                                            tiling_.block_columns / tiling_.tile_columns, analyzer_);
+    const Stmt hints = prefetch(strip, strip_rows.min, panel);
     const Stmt one_panel =
         For{tile, tiles_of(strip_rows.extent, tiling_.tile_rows), register_tile(tile * tiling_.tile_rows, panel, top)};
-    const Stmt tiles = For{panel, tiles_of(columns.extent, tiling_.tile_columns), sequence({next_strip, one_panel})};
+    const Stmt tiles = For{panel, tiles_of(columns.extent, tiling_.tile_columns), sequence({hints, one_panel})};
     const Stmt finish = guarded(eq(depth_blocks_.var, depth_blocks_.extent - 1), epilogue(strip_rows, columns, top));
     const Stmt strips = For{strip.var, strip.extent, sequence({left_->fill(strip_rows, analyzer_), tiles, finish})};
     const Stmt block =
@@ -186,6 +185,20 @@ class ProductBuilder {
 
   Range part_of(const Expr& whole, const Expr& number, int64_t length) {
     return {analyzer_.simplify(number * length), analyzer_.simplify(minimum(whole - number * length, length))};
+  }
+
+  /// One tile's share of what is packed next: the next strip or, if products are small, the next of the batch.
+  Stmt prefetch(const Axis& strip, const Expr& first_row, const Var& panel) {
+    const int64_t panels = tiling_.block_columns / tiling_.tile_columns;
+    const bool is_one_block = has_one_depth_block_ && is_true(le(sums_.rows.size, tiling_.block_rows)) &&
+                              is_true(le(sums_.columns.size, tiling_.block_columns));
+    if (!is_one_block || sums_.batch.axes.empty())
+      return left_->prefetch(first_row + tiling_.strip_rows, panel, panels, analyzer_);
+    const int64_t strips = tiling_.block_rows / tiling_.strip_rows;
+    const Var& member = sums_.batch.axes.back().var;
+    return substitute(sequence({left_->prefetch(first_row, panel, panels, analyzer_),
+                                right_->prefetch(int64(0), strip.var * panels + panel, strips * panels, analyzer_)}),
+                      {{member, member + 1}});
   }
 
   Stmt register_tile(const Expr& first_row, const Var& panel, const Expr& top) const {
