@@ -8,10 +8,10 @@ namespace treadle {
 
 Expr flat_index(const Buffer& buffer, const std::vector<Expr>& indices) {
   std::vector<Expr> strides = strides_of(buffer);
-  for (Expr& stride : strides) {
-    Analyzer layout(Arithmetic::indices);  // so that `n + 1` is worked out in 64 bits
-    for (const Var& size : variables_in(stride)) layout.bind_size(size);
-    if (buffer->strides.empty()) stride = layout.simplify(stride);
+  if (buffer->strides.empty()) {
+    // So that `n + 1` is worked out in 64 bits. A variable that is only a part of an extent may be negative.
+    Analyzer layout(Function{.parameters = {buffer}}, Arithmetic::indices);
+    for (Expr& stride : strides) stride = layout.simplify(stride);
   }
   Expr index = int64(0);
   for (size_t axis = 0; axis < indices.size(); ++axis) index = index + indices[axis] * strides[axis];
