@@ -1,6 +1,7 @@
 """`treadle.jit`: what it compiles, when it compiles again, and what it returns."""
 
 import copy
+import functools
 import gc
 import pickle
 import sys
@@ -140,6 +141,64 @@ def test_scalars_are_weak_and_keep_their_digits():
         np.testing.assert_array_equal(function(x, a), x * a, strict=True)
 
 
+def test_a_float_keeps_its_digits_where_only_a_middle_value_is_float64():
+    x = np.array([10, -100_000_000, 2**24 + 1], "int32")
+    for function, a in [(lambda x, a: (x * a).astype("int32"), 0.7), (lambda x, a: x > a, 2.0**24 + 1)]:
+        np.testing.assert_array_equal(td.jit(function)(x, a), function(x, a), strict=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x[:, :k],
+        lambda x, k: x[::-1, :k:3] * 2,
+        lambda x, k: x[:, k:].T,
+        lambda x, k: x[:, k::-2].sum(0),
+        lambda x, k: x[:k, None, k:] - x[0, k:],
+    ],
+)
+def test_the_end_of_a_slice_may_be_negative_on_any_axis(function, target):
+    jitted, x = td.jit(function), values(5, 7, dtype="int32")
+    for k in (2, -1, -5, 0, -9, 9):
+        result = jitted(td.tensor(x, td.device(target)), k)
+        np.testing.assert_array_equal(result.numpy(), function(x, k), strict=True)
+
+
+def test_a_power_of_one_half_is_a_square_root():
+    x = np.array([-np.inf, -0.0, 6.25], "float32")
+    assert str(td.jit(lambda x: x**0.5)(x).tolist()) == "[nan, -0.0, 2.5]"
+
+
+def test_a_type_equals_numpys_spellings_of_it():
+    def answers(x):
+        spellings = (np.float32, np.dtype("float32"), "float32", np.float64, float, np.complex64, "int8")
+        return [(x.dtype == each, x.dtype != each) for each in spellings]
+
+    found, x = [], values(3)
+    td.jit(lambda x: found.extend(answers(x)) or x)(x)
+    assert found == answers(x)
+
+
+def test_only_so_many_signatures_are_kept(monkeypatch, compiles):
+    monkeypatch.setattr(jit_module, "_MOST_TRACES", 2)
+    function = td.jit(lambda x: -x)
+    for size, count in [(1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)]:
+        function.compile(values(size))
+        assert len(compiles) == count
+
+
+def test_a_method_is_refused():
+    with pytest.raises((td.ArgumentError, RuntimeError)) as caught:  # Python 3.11 wraps it
+        type("Layer", (), {"forward": td.jit(lambda self, x: x)})
+    assert "`Layer.forward` is a method" in str(caught.value.__cause__ or caught.value)
+
+
+@pytest.mark.parametrize("mistake", [lambda x: x.float(), lambda x: x.sum(dim=0), np.exp, lambda x: x / len(x)])
+def test_another_librarys_spelling_gets_help(mistake):
+    with pytest.raises((TypeError, AttributeError), match="tensors are those of `te`"):
+        td.jit(lambda x: mistake(x))(values(3))
+
+
 def test_an_integer_may_index_and_shape_the_result(compiles):
     function, x = td.jit(lambda x, row, stop: x[row, :stop]), values(4, 9)
     for row, stop in 2 * [(0, 3), (-1, 3), (2, 99), (3, -2), (1, 0)]:
@@ -191,6 +250,20 @@ def test_a_changed_global_closure_variable_or_attribute_is_noticed(monkeypatch, 
     check(4)
     monkeypatch.setitem(globals(), "SCALE", float("-3"))
     check(4)
+
+
+def test_a_global_is_noticed_through_whatever_holds_the_function(monkeypatch):
+    def scaled(x, unused=None):
+        return x * SCALE
+
+    x, listed = values(5), (scaled,)
+    method = types.MethodType(lambda self, x: x * SCALE, object())
+    holders = [functools.partial(scaled, unused=0), method, lambda x: listed[0](x), lambda x, then=scaled: then(x)]
+    functions = [td.jit(each) for each in holders]
+    for scale in (2.0, -3.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        for function in functions:
+            np.testing.assert_array_equal(function(x), x * scale)
 
 
 def test_results_may_be_inputs_repeats_scalars_and_formulas():
@@ -263,6 +336,8 @@ X = values(4)
         (lambda: axpy(1, X, [1, 2]), "argument `y` of `axpy`: a list is not a tensor"),
         (lambda: axpy(1, X, (X, X)), "a tuple is not a tensor"),
         (lambda: axpy(1, X, X.astype("complex64")), "argument `y` of `axpy`: .*complex64"),
+        (lambda: axpy(1, X, np.ma.array(X, mask=X > 0)), "argument `y` of `axpy`: the mask"),
+        (lambda: td.jit(lambda x: np.dot(x, x))(X), "NumPy's `dot` cannot take a `te` tensor"),
         (lambda: axpy(2**70, X, X), "argument `a` of `axpy`.*out of range"),
         (lambda: axpy(1, X, td.tensor(X, td.cuda())), "`y` of `axpy` is on cuda:0, but `x` is on cpu"),
         (lambda: axpy(1, X, X[:3]), "do not broadcast"),

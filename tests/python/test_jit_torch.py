@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from typing import Optional
 
 import pytest
 
@@ -108,12 +109,32 @@ def test_an_operator_takes_scalars_constants_and_optional_tensors(torch):
     torch.library.opcheck(operator, (x, 3), options)
 
 
+def test_a_scalar_may_be_annotated_as_optional(torch):
+    def scaled(x, a: Optional[float] = None, b: "Optional[int]" = None):  # noqa: UP045
+        return x * (1 if a is None else a) + (0 if b is None else b)
+
+    operator, x = td.jit(scaled).torch_op("tests::scaled"), torch.randn(5)
+    torch.testing.assert_close((operator(x), operator(x, 0.5, -3)), (x, x * 0.5 - 3))
+
+
+def test_pytorchs_types_compare_and_its_functions_are_refused(torch):
+    signed, x = td.jit(lambda x: x if x.dtype in (torch.float16, torch.bfloat16) else -x), torch.randn(5)
+    torch.testing.assert_close((signed(x), signed(x.bfloat16())), (-x, x.bfloat16()))
+    with pytest.raises(td.ProgramError, match="PyTorch's `silu` cannot take a `te` tensor"):
+        td.jit(lambda x: torch.nn.functional.silu(x))(x)
+    with pytest.raises(td.ProgramError, match="pass data as an argument"):
+        td.jit(lambda y: x * y)(x)
+
+
 def test_a_backward_may_be_written_in_pytorch_and_must_give_what_is_needed(torch):
     operator = td.jit(lambda x, y: x * y).torch_op("tests::product", backward=lambda grad, x, y: grad * y)
     x, y = torch.randn(5, requires_grad=True), torch.randn(5)
     torch.testing.assert_close(torch.autograd.grad(operator(x, y).sum(), x)[0], y)
     with pytest.raises(td.ArgumentError, match="`y` requires a gradient"):
         operator(x, y.requires_grad_()).sum().backward()
+    forgetful = td.jit(lambda x: -x).torch_op("tests::negated", backward=lambda grad, x: None)
+    with pytest.raises(td.ArgumentError, match="`x` requires a gradient"):
+        forgetful(x).sum().backward()
 
 
 def test_a_wrong_registration_is_refused(torch):
@@ -121,6 +142,7 @@ def test_a_wrong_registration_is_refused(torch):
         (lambda: rms_norm.torch_op("norm"), "needs a name like"),
         (lambda: td.jit(lambda *xs: xs).torch_op("tests::many"), "fixed number"),
         (lambda: td.jit(lambda x, n: x, static=["n"]).torch_op("tests::untyped"), "annotate it"),
+        (lambda: td.jit(lambda x, fill=-1e999: x).torch_op("tests::infinite"), "default of `fill=-inf`"),
         (lambda: rms_norm.torch_op("tests::unfit", backward=rms_norm), "must take 4 parameters"),
         (lambda: td.jit(lambda x: (x, x)).torch_op("tests::pair")(torch.ones(2)), "outputs=2"),
     ]:

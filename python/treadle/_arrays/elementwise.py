@@ -108,7 +108,10 @@ def _power(base: Operand, exponent: Operand) -> Expr:
     dtype = _number(common_type(base, exponent))
     value, count = base.to(dtype), exponent.to(dtype)
     if is_float(dtype):
-        return value * value if count.kind == "FloatImm" and count.value == 2 else _operators.pow(value, count)
+        known = count.value if count.kind == "FloatImm" else None
+        if known == 0.5:  # as NumPy has it, which differs from `pow` at -0.0 and -inf
+            return _operators.sqrt(value)
+        return value * value if known == 2 else _operators.pow(value, count)
     if count.kind != "IntImm" or int(count) < 0:
         raise program_error("a power of integers needs a constant exponent of 0 or more", "cast the base to a float")
     result = _core.cast(1, dtype)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from treadle import _core
 from treadle._arrays import elementwise, reductions, stages, views
 from treadle._arrays.elementwise import is_whole
+from treadle._arrays.promotion import TypeName
 from treadle._arrays.sizes import as_size, is_array_code, shape_of, simplified
 from treadle._sites import is_in_formula, program_error
 
@@ -68,6 +69,13 @@ def _spread(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
 
 
+def _foreign(library: str, function: Any) -> Exception:
+    return program_error(
+        f"{library}'s `{getattr(function, '__name__', function)}` cannot take a `te` tensor, which has no values",
+        "use the tensor's methods and the functions of `te`, and pass data as an argument",
+    )
+
+
 class ArrayMethods(_core.ExprLike):
     """`install` gives these to the classes of the extension."""
 
@@ -96,6 +104,14 @@ class ArrayMethods(_core.ExprLike):
 
     def __rmatmul__(self, other: object) -> _core.SymbolicTensor:
         return reductions.matmul(other, self)
+
+    def __array_function__(self, function: Any, *details: object) -> NoReturn:
+        """NumPy would take the tensor for one number, so that `np.dot` would give the elements' products."""
+        raise _foreign("NumPy", function)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *details: object) -> NoReturn:
+        raise _foreign("PyTorch", function)
 
     def __bool__(self) -> bool:
         tensor = views.as_tensor(self)
@@ -193,15 +209,20 @@ def _of_whole_slice(name: str) -> property:
 
 def install() -> None:
     for name, member in vars(ArrayMethods).items():
-        if callable(member) or isinstance(member, property):
+        if callable(member) or isinstance(member, property | classmethod):
             setattr(_core.SymbolicTensor, name, member)
             setattr(_core.TensorSlice, name, member)
     for name in ("shape", "dtype", "ndim"):
         setattr(_core.TensorSlice, name, _of_whole_slice(name))
-    extents = vars(_core.SymbolicTensor)["shape"].fget
+    extents, type_name = (vars(_core.SymbolicTensor)[name].fget for name in ("shape", "dtype"))
 
     def shape(tensor: _core.SymbolicTensor) -> tuple[Any, ...]:
         """The extents. In a jitted function, a constant one is a plain int."""
         return tuple(as_size(each, "an extent") for each in extents(tensor)) if is_array_code() else extents(tensor)
 
+    def dtype(tensor: _core.SymbolicTensor) -> Any:
+        """The name of the elements' type. In a jitted function, it also equals NumPy's and PyTorch's own types."""
+        return TypeName(type_name(tensor)) if is_array_code() else type_name(tensor)
+
+    _core.SymbolicTensor.dtype = property(dtype)  # type: ignore[assignment, method-assign]
     _core.SymbolicTensor.shape = property(shape)  # type: ignore[assignment, method-assign]

@@ -15,6 +15,23 @@ def as_type(given: object) -> str:
     return "int64" if given is int else "float64" if given is float else _core.data_type(given)
 
 
+class TypeName(str):
+    """A tensor's type in a jitted function, where `x.dtype == np.float32` must not be false for want of a spelling."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, type) or type(other).__module__ == "torch":
+            try:
+                other = as_type(other)
+            except _core.ProgramError:
+                return False
+        return str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

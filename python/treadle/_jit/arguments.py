@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle import _core
 from treadle._core import ArgumentError, Device
+from treadle._jit.allocating import is_instance
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -69,6 +70,8 @@ def layout_of(value: object) -> Layout | None:
     if isinstance(value, _core.SymbolicTensor):
         shape = [each.name if isinstance(each, _core.Var) else int(each) for each in value.shape]
         return Layout(value.dtype, None, shape)
+    if is_instance(value, "numpy.ma", "MaskedArray"):
+        raise ArgumentError("the mask of a masked array would be lost\nhelp: pass `x.filled(value)`, or `x.data`")
     is_scalar = type(value).__module__ in ("numpy", "ml_dtypes") and type(value).__name__ != "ndarray"
     found = None if isinstance(value, numbers.Number | type) or is_scalar else _core.describe_tensor(value)
     return found and Layout(*found)

@@ -17,6 +17,9 @@ from treadle._jit.allocating import allocator, is_instance
 from treadle._jit.arguments import Argument, Constant, Parameters, ScalarSpec
 from treadle._jit.tracing import Trace
 
+_MOST_TRACES = 1024
+"""A function may meet new signatures for ever, as when it reads a global that counts steps."""
+
 
 def _target_for(device: Device) -> str:
     if device.type == "cpu":
@@ -41,10 +44,16 @@ class JitFunction(_core.Dispatcher):
         self._parameters = Parameters(function, symbolic, static)
         self._lock = threading.RLock()
         self._traces: dict[Hashable, Trace] = {}
-        self._executables: dict[tuple[int, str], Executable] = {}
 
     def __repr__(self) -> str:
         return f"<treadle.jit {self._parameters.function_name}{self._parameters.signature}>"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if next(iter(self._parameters.signature.parameters), "") == "self":
+            raise ArgumentError(
+                f"`{owner.__name__}.{name}` is a method, which cannot be jitted\n"
+                "help: jit a plain function, and have the method pass it the tensors and numbers of `self`"
+            )
 
     def __reduce__(self) -> str:
         """Like a function, it is pickled by name, and a copy is itself."""
@@ -82,22 +91,26 @@ class JitFunction(_core.Dispatcher):
         watched = watching.watched_by([self.__wrapped__, *constants])
         key = (*((each.name, each.spec) for each in arguments), *(watching.state_of(each.value) for each in watched))
         with self._lock:
-            if key not in self._traces:
-                name = self._parameters.function_name
-                self._traces[key] = tracing.trace(self.__wrapped__, name, arguments, positional_count)
-            return self._traces[key], watched
+            trace = self._traces.pop(key, None)  # the most recently used go last
+            if trace is None:
+                trace = tracing.trace(self.__wrapped__, self._parameters.function_name, arguments, positional_count)
+            self._traces[key] = trace
+            if len(self._traces) > _MOST_TRACES:
+                del self._traces[next(iter(self._traces))]
+            return trace, watched
 
     def _compiled(self, trace: Trace, device: Device) -> Executable:
-        key = (id(trace), _target_for(device))
+        target = _target_for(device)
         with self._lock:
-            if key not in self._executables:
-                self._executables[key] = compile(trace.function, key[1])
-            return self._executables[key]
+            if target not in trace.executables:
+                trace.executables[target] = compile(trace.function, target)
+            return trace.executables[target]
 
     def _forget_code(self) -> None:
         """So that later calls look at the tuning records again."""
         with self._lock:
-            self._executables.clear()
+            for trace in self._traces.values():
+                trace.executables.clear()
             self._forget()
 
     def _device_of(self, arguments: Sequence[Argument]) -> Device:

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +37,11 @@ def _parameter(function: JitFunction, parameter: inspect.Parameter) -> _Paramete
         raise ArgumentError(f"an operator has a fixed number of parameters, so it cannot take `{parameter}`")
     if default is not _EMPTY and default is not None and type(default).__name__ not in _SCALARS:
         raise ArgumentError(f"an operator cannot take `{parameter}`\nhelp: use a tensor, a number, a bool or a string")
+    if (isinstance(default, float) and not math.isfinite(default)) or not str(default).isascii():
+        raise ArgumentError(f"PyTorch has no way to declare the default of `{parameter}`\nhelp: pass it in each call")
     # As text, since annotations may be postponed.
-    choices = [part.strip() for part in str(getattr(annotation, "__name__", annotation)).split("|")]
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    choices = re.sub(r"(?:\w+\.)?Optional\[(.*)\]", r"\1|None", text).replace(" ", "").split("|")
     kind = next((each for each in [*choices, type(default).__name__] if each in _SCALARS), "Tensor")
     if name in function._parameters.static and kind == "Tensor":
         raise ArgumentError(f"the type of `{name}` is not known\nhelp: annotate it, as in `{name}: int`")
@@ -69,7 +74,7 @@ def _bound(function: JitFunction, arguments: Sequence[object]) -> inspect.BoundA
 
 
 def _as_tuple(result: object) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, list | tuple) else (result,)
+    return tuple(result) if isinstance(result, list | tuple) else () if result is None else (result,)
 
 
 def _define(function: JitFunction, name: str, parameters: Sequence[_Parameter], outputs: int | None) -> Any:

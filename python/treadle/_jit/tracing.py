@@ -1,18 +1,24 @@
 """Runs the user's function on placeholders, and makes a PrimFunc of what it returns."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from treadle import _core, te
+from treadle import _core, _transform, te
 from treadle._arrays import sizes, stages, views
-from treadle._core import Buffer, Expr, PrimFunc, Stmt, Var
+from treadle._core import Buffer, Executable, Expr, PrimFunc, Stmt, Var
 from treadle._jit.arguments import Argument, Constant, ScalarSpec, TensorSpec
 from treadle._sites import program_error
 
 Values = Mapping[str, Any]
 """Of the symbolic sizes and the scalars, by name."""
+
+_ARE_NOT_ARRAYS = (
+    "help: in a jitted function, tensors are those of `te`. They have NumPy's operators and its main methods, "
+    "as in `x.astype('float32').sum(axis=-1, keepdims=True)`, and functions such as `te.exp` and `te.where`"
+)
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -54,6 +60,8 @@ class Trace:
     gives_tuple: bool
     shaping: frozenset[str]
     """The names of the values that the outputs' shapes depend on."""
+    executables: dict[str, Executable] = field(default_factory=dict)
+    """By target."""
 
 
 def values_of(arguments: Sequence[Argument]) -> Values:
@@ -149,7 +157,9 @@ def _run(function: Callable[..., object], name: str, arguments: Sequence[Argumen
     try:
         with sizes.array_code() as checks:
             result = function(*stand_ins[:count], **named)
-    except (TypeError, _core.ProgramError) as error:
+    except (TypeError, AttributeError, _core.ProgramError) as error:
+        if not isinstance(error, _core.Error) and re.search("'Tensor'|ArrayMethods", str(error)):
+            error.add_note(_ARE_NOT_ARRAYS)
         for argument in arguments:
             if isinstance(argument.spec, ScalarSpec) and f"`{argument.name}" in str(error):
                 error.add_note(f'help: to compile for each value of it, write `jit(static=["{argument.name}"])`')
@@ -157,11 +167,17 @@ def _run(function: Callable[..., object], name: str, arguments: Sequence[Argumen
     return tracer.finish(name, result, checks)
 
 
+def _has_float64(function: PrimFunc) -> bool:
+    types = set()
+    _transform.walk(function, lambda node: types.add(node.dtype) if isinstance(node, Expr) else None)
+    return "float64" in types
+
+
 def trace(function: Callable[..., object], name: str, arguments: Sequence[Argument], positional_count: int) -> Trace:
-    """A float scalar is a float32, unless an input or an output is float64."""
+    """A float scalar is a float32, unless something else in the function is float64."""
     specs = [argument.spec for argument in arguments]
     if not any(isinstance(spec, TensorSpec) and spec.dtype == "float64" for spec in specs):
         narrow = _run(function, name, arguments, positional_count, "float32")
-        if ScalarSpec(is_float=True) not in specs or all(output.dtype != "float64" for output in narrow.outputs):
+        if ScalarSpec(is_float=True) not in specs or not _has_float64(narrow.function):
             return narrow
     return _run(function, name, arguments, positional_count, "float64")

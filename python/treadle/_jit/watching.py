@@ -3,7 +3,7 @@
 import dis
 import functools
 from collections.abc import Hashable, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from treadle._jit.arguments import constant_key
@@ -66,17 +66,31 @@ def _read_by(function: FunctionType) -> Iterator[Watched]:
             value = member
 
 
+def _held_by(value: object) -> Iterable[object]:
+    """What may be a function that is called through `value`."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, functools.partial):
+        return value.func, *value.args, *value.keywords.values()
+    if isinstance(value, MethodType):
+        return [value.__func__]
+    wrapped = [getattr(value, "__wrapped__", None)] if callable(value) else []
+    if isinstance(value, FunctionType):
+        return *wrapped, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+    return wrapped
+
+
 def watched_by(functions: Iterable[object]) -> list[Watched]:
     """What those read, and what the Python functions that they name read in turn."""
     found: dict[tuple[int, str], Watched] = {}
-    seen: set[int] = set()
+    seen: dict[int, object] = {}
     pending = list(functions)
     while pending:
         function = pending.pop()
-        if id(function) in seen or not callable(function):
+        if id(function) in seen:
             continue
-        seen.add(id(function))
-        pending.append(getattr(function, "__wrapped__", None))
+        seen[id(function)] = function
+        pending += _held_by(function)
         if isinstance(function, FunctionType) and _package(function) not in _STEADY_PACKAGES:
             for each in _read_by(function):
                 found[id(each.holder), each.name] = each
