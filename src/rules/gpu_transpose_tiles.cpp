@@ -274,7 +274,8 @@ std::pair<size_t, std::vector<CrossLoad>> find_cross_loads(const FlatMap& map, c
 /// Sides of 64 give runs of whole cache lines both ways. From there the tile grows along the output until its loads are
 /// enough to hide the latency of memory, and shrinks to fit the tensor, shared memory, and a small problem's share.
 std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_axis,
-                                        const std::vector<CrossLoad>& loads, int64_t lanes, const Target& target) {
+                                        const std::vector<CrossLoad>& loads, int64_t lanes, int64_t cut,
+                                        const Target& target) {
   constexpr int64_t kSide = 64;
   constexpr int64_t kShortestSide = 16;
   constexpr int64_t kLongSide = 512;
@@ -288,9 +289,10 @@ std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_a
         std::bit_ceil(static_cast<uint64_t>(std::min(as_int(axis.extent).value_or(kMostElements), kMostElements))));
   };
   const int64_t longest_along = std::max(longest(map.axes.back()), lanes);
-  // Rows that are not aligned share a sector with the next tile, so they are made longer. Narrow inputs need more
-  // columns.
-  const bool is_ragged = lanes == 1 && map.stores[0].buffer->type.bytes() < target.vector_bytes;
+  // Rows that are not aligned share a sector with the next tile, or have a margin of loads, so they are made longer.
+  // Narrow inputs need more columns.
+  const bool has_long_margin = cut * kShortestSide > kSide && !loads[0].is_covered;
+  const bool is_ragged = has_long_margin || (lanes == 1 && map.stores[0].buffer->type.bytes() < target.vector_bytes);
   const bool is_narrow = !is_ragged && loads[0].row_group == 1 && loads[0].load.type().bytes() < kBankBytes;
   int64_t along = std::min(is_ragged ? kSide * 2 : kSide, longest_along);
   int64_t across =
@@ -340,7 +342,7 @@ Stmt schedule_in_tiles(const FlatMap& map, const RuleContext& context, Analyzer&
                         std::ranges::all_of(loads, [](const CrossLoad& cross) { return cross.row_group == 1; });
   const int64_t cut = realigns ? context.choose("cut", most_lanes(output.buffer, target)) : 1;
   const int64_t widest = std::max(aligned, std::gcd(cut, most_lanes(output.buffer, target)));
-  const auto [likely_along, likely_across] = choose_tile(map, across, loads, widest, target);
+  const auto [likely_along, likely_across] = choose_tile(map, across, loads, widest, cut, target);
   const int64_t along_size = context.choose("along", likely_along, around(likely_along));
   const int64_t across_size = context.choose("across", likely_across, around(likely_across));
   const int64_t most_points = most_unrolled_points(map);
