@@ -90,7 +90,9 @@ class Report:
         unmeasured = sum(len(row.bars) for row in self.rows) - len(verdicts)
         print(f"\n{sum(verdicts)} bars met, {verdicts.count(False)} missed, {unmeasured} not measured.")
         try:
-            self._draw()
+            from treadle._bench.chart import draw
+
+            draw({row.name: row.seconds for row in self.rows}, self.machine, self.folder / "results.png")
         except ImportError:
             print("There is no chart, as matplotlib is not installed.")
         print(f"The results are in {self.folder}.")
@@ -98,34 +100,3 @@ class Report:
     @staticmethod
     def _record(row: Row) -> dict[str, object]:
         return {**asdict(row), "bars": [{**asdict(bar), "ratio": row.ratio(bar)} for bar in row.bars]}
-
-    def _draw(self) -> None:
-        """A line for each row, with a mark for each time as a multiple of the floor's or else of the best peer's."""
-        from matplotlib.figure import Figure
-        from matplotlib.ticker import NullFormatter
-
-        rows = [row for row in self.rows if len(row.seconds) > 1]
-        if not rows:
-            return
-        units = [
-            row.seconds.get("floor") or min(time for who, time in row.seconds.items() if who != "treadle")
-            for row in rows
-        ]
-        figure = Figure(figsize=(10, 1.6 + 0.3 * len(rows)), layout="constrained")
-        axes = figure.subplots()
-        marks = {"treadle": "o", "symbolic": "+", **dict(zip(PEERS, "s^vDx", strict=True))}
-        for index, (who, mark) in enumerate(marks.items()):
-            points = [(row.seconds[who] / units[y], y) for y, row in enumerate(rows) if who in row.seconds]
-            if points:
-                axes.scatter(*zip(*points, strict=True), marker=mark, label=who, color=f"C{index}", zorder=9 - index)
-        axes.axvline(1, color="grey", linewidth=1)
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set_yticks(range(len(rows)), [row.name for row in rows])
-        axes.invert_yaxis()
-        axes.grid(alpha=0.3)
-        axes.set_xlabel("time, as a multiple of a plain copy's (or, where there is none, of the best peer's)")
-        axes.set_title(self.machine.replace("; ", "\n"))
-        figure.legend(loc="outside lower center", ncols=len(marks))
-        figure.savefig(self.folder / "results.png", dpi=130)
