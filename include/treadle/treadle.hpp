@@ -45,9 +45,9 @@ class Expr : public detail::Handle {
   Expr() = default;
 
   template <class T>
-  using Widest = std::conditional_t<std::is_floating_point_v<T>, double,
-                                    std::conditional_t<std::is_same_v<T, bool>, bool,
-                                                       std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>>;
+  using Widest = std::conditional_t<
+      std::is_floating_point_v<T>, double,
+      std::conditional_t<std::is_same_v<T, bool>, bool, std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>>;
   static Expr literal(bool number);
   static Expr literal(int64_t number);
   static Expr literal(uint64_t number);
