@@ -1,5 +1,7 @@
 """treadle compiles tensor programs to native code for CPUs and GPUs."""
 
+import typing as _typing
+
 from treadle import _nvrtc, _public, _simulate, dlight, ir, schedule, script, te, tensor_cores
 from treadle._compile import compile
 from treadle._core import (
@@ -33,13 +35,23 @@ from treadle._core import (
     tensor,
     vulkan,
 )
-from treadle._jit.function import JitFunction, jit
 from treadle._registry import get_global_func, register_func, remove_global_func
 from treadle._simulate import MemoryTraffic, Simulation, simulate
 from treadle._target import Target
-from treadle._tune.api import merge_records, tune
-from treadle._tune.result import Tuned, TuningTrial
 from treadle.schedule import Schedule
+
+if _typing.TYPE_CHECKING:
+    from treadle._jit.function import JitFunction, jit
+    from treadle._tune.api import merge_records, tune
+    from treadle._tune.result import Tuned, TuningTrial
+else:
+    __getattr__, __dir__ = _public.imported_at_first_use(
+        __name__,
+        {
+            "treadle._jit.function": ["JitFunction", "jit"],
+            "treadle._tune.api": ["merge_records", "tune", "Tuned", "TuningTrial"],
+        },
+    )
 
 __all__ = [
     "ArgumentError",

@@ -1,5 +1,8 @@
-"""`tune`: its search, its checks, and what it survives. Where a winner is asserted, it does a 200,000th of the work."""
+"""`tune`: its search, its checks, and what it survives. Where a winner is asserted, it does a 16,000th of the work."""
 
+import contextlib
+import functools
+import importlib
 import json
 import math
 import os
@@ -23,8 +26,8 @@ from treadle._bench import programs
 from treadle._tune import rig
 from treadle._tune.builder import Builder, Candidate, Problem
 from treadle._tune.examples import examples_for
-from treadle._tune.search import is_really_faster
 from treadle._tune.spaces import Point, RuleSpace
+from treadle._tune.worker import Worker
 from treadle.script import tirx as T
 
 HERE = Path(__file__).parent
@@ -40,20 +43,18 @@ def function_of(*tensors):
     return te.create_prim_func(tensors)
 
 
-def test_a_winner_is_returned_recorded_and_resumed_from(records, tmp_path, capfd):
+def test_a_winner_is_returned_and_recorded(records, tmp_path, capfd, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)  # as in a notebook, which gets the bar
     untuned = td.compile(wasteful, "llvm")
-    tuned = td.tune(wasteful, schedule=sparing, seconds=math.inf, progress=True)
+    tuned = td.tune(wasteful, schedule=sparing, seconds=math.inf)
+    monkeypatch.delitem(sys.modules, "ipykernel")
     assert tuned.is_exhaustive and tuned.trace.decisions and tuned.source != untuned.source
     assert "timed, 0 skipped, best" in capfd.readouterr().err
-    a, b = np.arange(1, 2**20 + 1, dtype="float32"), np.zeros(4, "float32")
+    a, b = np.arange(1, 2**16 + 1, dtype="float32"), np.zeros(4, "float32")
     tuned(a, b)
     np.testing.assert_allclose(b, np.log([1, 1001, 2001, 3001]), 1e-6)
     assert td.compile(wasteful, "llvm").source == tuned.source
     assert td.compile(wasteful, "llvm", auto_schedule=False).source == untuned.source
-
-    again = td.tune(wasteful, schedule=sparing, seconds=math.inf)
-    assert len(again.trials) == len(tuned.trials) and again.trace
-    assert [each.parameters for each in again.trials if each.is_new] == [{}]  # the default is always timed
     pytest.importorskip("matplotlib")
     tuned.plot(tmp_path / "plot.svg")
     assert "best so far" in (tmp_path / "plot.svg").read_text()
@@ -61,23 +62,23 @@ def test_a_winner_is_returned_recorded_and_resumed_from(records, tmp_path, capfd
 
 def test_candidates_that_are_wrong_crash_or_hang_are_recorded_and_skipped(records):
     names = ["wrong", "crashing", "refused", "hanging", "partial", "right"]
-    for is_first in (True, False):
-        tuned = td.tune(triple, schedule=template_of(*names), seconds=math.inf)
-        check_triple(tuned)
-        trials = {
-            names[each.parameters["0.sample_categorical"]]: each
-            for each in tuned.trials
-            if each.parameters.get("0.sample_categorical") is not None
-        }
-        assert {name: each.outcome for name, each in trials.items()} == {
-            "wrong": "wrong",
-            "partial": "wrong",
-            "crashing": "crashed",
-            "hanging": "hung",
-            "right": "timed",
-        }
-        assert trials["partial"].reason == "16 elements of `B` differ from the default's"
-        assert all(each.is_new == is_first for each in trials.values())
+    tuned = td.tune(triple, schedule=template_of(*names), seconds=math.inf)
+    check_triple(tuned)
+    trials = {
+        names[each.parameters["0.sample_categorical"]]: each
+        for each in tuned.trials
+        if each.parameters.get("0.sample_categorical") is not None
+    }
+    assert {name: each.outcome for name, each in trials.items()} == {
+        "wrong": "wrong",
+        "partial": "wrong",
+        "crashing": "crashed",
+        "hanging": "hung",
+        "right": "timed",
+    }
+    assert trials["partial"].reason == "16 elements of `B` differ from the default's"
+    stored = [row["outcome"] for row in rows_of(os.environ["TREADLE_RECORDS"], "trials")]
+    assert sorted(stored) == sorted(each.outcome for each in tuned.trials)
 
 
 @needs("cuda")
@@ -123,21 +124,14 @@ def test_the_search_of_the_rules_goes_on_from_the_fastest_and_covers_the_space_o
     assert tried.index(best) < len(tried) / 3
 
 
-def test_a_winner_needs_a_margin_and_nearly_every_round():
-    usual = [100.0] * 10
-    assert is_really_faster([97.0] * 9 + [120.0], usual)
-    assert not is_really_faster([99.5] * 10, usual)
-    assert not is_really_faster([90.0] * 6 + [101.0] * 4, usual)
-
-
 @pytest.fixture
 def verdict(monkeypatch):
     """`verdict(default, candidate)` is what the check says of one function in place of the other."""
     monkeypatch.setattr(rig, "_MOST_SETS", 1)
     monkeypatch.setattr(signal, "setitimer", lambda *_: None)  # it would end the tests' own process
 
-    def verdict(default, candidate, target="llvm", **sizes):
-        examples, sizes = examples_for(default, _core.Tunable(default, target, {}).written, (), sizes, None)
+    def verdict(default, candidate, target="llvm", arguments=(), **sizes):
+        examples, sizes = examples_for(default, _core.Tunable(default, target, {}).written, arguments, sizes, None)
         problem = Problem(default.script(), target, sizes)
         answer = rig.Rig(problem, examples).measure(Builder(problem).build(Candidate({}, candidate.script())))
         return getattr(answer, "reason", "right")
@@ -171,6 +165,41 @@ def test_nan_proves_nothing(verdict):
     logarithm, nowhere, nan = (function_of(X, each) for each in (te.log(X), te.log(-1 - X * X), X * math.nan))
     assert verdict(logarithm, nan).startswith("100 elements")  # so the inputs were positive
     assert "all NaN or infinite" in verdict(nowhere, nowhere)
+
+
+def test_zeros_prove_nothing(verdict):
+    X = te.placeholder((9,), "int32", "X")
+    one_hot = function_of(X, te.compute((9, 5), lambda i, j: (X[i] == j).astype("float32")))
+    assert "all zero or unchanged" in verdict(one_hot, one_hot)
+    assert verdict(one_hot, one_hot, arguments=[np.arange(9, dtype="int32")]) == "right"
+
+
+def storing(dtype, statement):
+    return td.script.from_source(f"""
+@T.prim_func
+def f(A: T.Buffer((3,), "{dtype}"), B: T.Buffer((3,), "{dtype}")):
+    for i in range(3):
+        {statement}""")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_what_an_output_held_before_does_not_hide_a_missing_store(verdict, dtype):
+    copy, idle = storing(dtype, "B[i] = A[i]"), storing(dtype, "B[i] = B[i]")
+    values = np.array([-2, 0, 5]).astype(dtype)
+    for arguments in ([values], [values, values]):
+        assert verdict(copy, idle, arguments=arguments).startswith("3 elements")
+
+
+def test_an_example_stays_where_the_function_reads_it(verdict):
+    root, values = storing("float32", "B[i] = T.sqrt(B[i] - 100) + A[i]"), np.array([101, 104, 109], "float32")
+    assert verdict(root, root, arguments={"B": values}) == "right"
+    add = storing("float32", "B[i] += A[i]")
+    assert "all zero or unchanged" in verdict(add, add, arguments=[values * 0, values])
+
+
+def test_a_call_of_a_registered_function_is_explained(verdict):
+    calling = storing("float32", 'B[i] = A[i]\n    T.call_packed("mine", B)')
+    assert "which the tuner's own processes do not have" in verdict(calling, calling)
 
 
 def test_an_output_that_is_also_read_starts_afresh(verdict):
@@ -234,7 +263,25 @@ def test_a_device_that_is_absent_is_named():
         td.tune(triple, target="metal")
 
 
+def test_a_worker_needs_no_tidy_path_and_is_not_blamed_for_a_kill(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, HERE])
+    with contextlib.closing(Worker(functools.partial(importlib.import_module, "signal"), os.environ)) as worker:
+        assert worker.call("raise_signal", signal.SIGKILL).outcome == "lost"
+
+
+def test_a_worker_ends_with_its_tuner_even_in_an_endless_call():
+    program = """import os, threading
+from treadle._tune.worker import Worker
+worker = Worker(threading.Event, os.environ)
+worker.call("is_set")
+worker._connection.send(("wait", ()))"""
+    with subprocess.Popen([sys.executable, "-c", program], start_new_session=True) as tuner:
+        assert tuner.wait() == 0
+    assert_all_end(tuner.pid)
+
+
 TUNER = """
+import signal
 import treadle as td
 from treadle._bench import programs
 from treadle._tune.search import Search
@@ -244,6 +291,7 @@ def note(self, point, result, is_new, note=Search._note):
     print(point.survey.code, is_new, flush=True)
 
 Search._note = note
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits deafness to it
 tuned = td.tune(td.te.create_prim_func(programs.matmul(td.te, "float32", 40, 50, 60)), seconds=600)
 print("winner", len(tuned.trials), tuned.is_exhaustive)
 """
@@ -263,6 +311,14 @@ def processes_in_session(session):
             yield path
 
 
+def assert_all_end(session):
+    for _ in range(600):
+        if not any(processes_in_session(session)):
+            return
+        time.sleep(0.1)
+    pytest.fail("a worker was left behind")
+
+
 def test_a_killed_tuner_loses_no_record_and_ctrl_c_gives_the_best_so_far(records):
     finished = set()
     for ending in [signal.SIGKILL] * KILLS + [signal.SIGINT]:
@@ -277,11 +333,7 @@ def test_a_killed_tuner_loses_no_record_and_ctrl_c_gives_the_best_so_far(records
             rest = [line.split() for line in tuner.stdout]
         finished.update(words[0] for words in rest if words[0] != "winner")
         assert finished <= {row["code"] for row in rows_of(os.environ["TREADLE_RECORDS"], "trials")}
-        for _ in range(600):
-            if not any(processes_in_session(tuner.pid)):
-                break
-            time.sleep(0.1)
-        assert not any(processes_in_session(tuner.pid))
+        assert_all_end(tuner.pid)
     assert tuner.returncode == 0 and rest[-1][::2] == ["winner", "False"]
     assert len(rows_of(os.environ["TREADLE_RECORDS"], "winners")) == 1
 

@@ -15,6 +15,7 @@ from tuning_programs import rows_of
 import treadle as td
 from treadle import _core
 from treadle._cli import main
+from treadle._tune import recall
 from treadle._tune.identity import digest, machine_for, only_function
 from treadle._tune.recall import code_of
 from treadle._tune.records import Key, Records, Result, Winner
@@ -95,7 +96,6 @@ def test_a_compile_for_an_absent_device_uses_that_of_any_real_one(path):
         """UPDATE winners SET recipe = '{"choices": {"0.tile_rows": "four"}}'""",
         """UPDATE winners SET recipe = '{"trace": {"format": "treadle.trace", "version": 9}}'""",
         "UPDATE winners SET recipe = '[', sizes = x'ff'",
-        "DROP TABLE winners",
     ],
 )
 def test_a_record_that_does_not_fit_is_passed_over(path, change):
@@ -110,6 +110,7 @@ def test_a_record_that_does_not_fit_is_passed_over(path, change):
         (lambda path: run_sql(path, "PRAGMA user_version = 2"), "have version 2, and this treadle reads 1"),
         (lambda path: run_sql(path, "PRAGMA application_id = 7"), "a database of something else"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed"),
+        (lambda path: run_sql(path, "DROP TABLE winners"), "no such table"),
         (lambda path: path.write_text("notes\n" * 100), "not a database"),
     ],
 )
@@ -126,10 +127,28 @@ def test_a_file_that_cannot_be_used_is_left_alone(path, tmp_path, caplog, monkey
     assert path.read_bytes() == before and not (tmp_path / "own").exists()
 
 
+def test_a_locked_file_is_waited_for_once(path, caplog, monkeypatch):
+    record_winner(path)
+    monkeypatch.setattr(recall, "_PATIENCE_SECONDS", 0.01)
+    with contextlib.closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert td.compile(FUNCTION, "llvm").source == source_with({})
+        monkeypatch.setattr(recall, "_PATIENCE_SECONDS", 10**6)
+        assert td.compile(FUNCTION, "llvm").source == source_with({}) and caplog.text.count("is locked") == 1
+    assert td.compile(FUNCTION, "llvm").source == source_with(CHOICES)
+
+
+def test_the_device_is_not_asked_about_a_program_without_a_winner(path, monkeypatch):
+    record_winner(path, program="another")
+    monkeypatch.setattr(recall, "machine_for", lambda _: pytest.fail("it was asked"))
+    assert td.compile(FUNCTION, "llvm").source == source_with({})
+
+
 def test_without_records_a_compile_imports_nothing_for_them(tmp_path):
     program = """import sys, treadle as td
 td.compile(td.te.create_prim_func([td.te.compute((4,), lambda i: i)]))
-print(*{"sqlite3", "ray", "treadle._tune.recall"} & sys.modules.keys())"""
+print(*{"sqlite3", "ray", "treadle._tune.recall", "treadle._tune.api", "treadle._jit"} & sys.modules.keys())
+assert {"jit", "tune"} <= {*dir(td)} and repr(td.Tuned) == "<class 'treadle.Tuned'>" """
     environment = os.environ | {"TREADLE_RECORDS": "", "XDG_DATA_HOME": str(tmp_path)}
 
     def imported():
@@ -159,6 +178,8 @@ def test_a_merge_keeps_the_later_of_two_records(path, tmp_path, capsys):
         assert {row["device"]: row["seconds"] for row in rows_of(path, table)} == {"one": 2, "two": 4}
     with pytest.raises(td.ArgumentError, match="no file named"):
         td.merge_records(tmp_path / "c")
+    with pytest.raises(td.ArgumentError, match="each as an argument, not a list"):
+        td.merge_records([tmp_path / "a"])
 
 
 def test_records_of_version_1_are_read(path, tmp_path):

@@ -58,12 +58,12 @@ def splits(sch):
 
 
 @T.prim_func
-def wasteful(A: T.Buffer((2**20,), "float32"), B: T.Buffer((4,), "float32")):
-    """It has a schedule, so no rule spares it the million values that nothing reads."""
-    all_values = T.alloc_buffer((2**20,), "float32")
-    for i in range(2**20):
+def wasteful(A: T.Buffer((2**16,), "float32"), B: T.Buffer((4,), "float32")):
+    """It has a schedule, so no rule spares it the 65,532 values that nothing reads."""
+    all_values = T.alloc_buffer((2**16,), "float32")
+    for i in range(2**16):
         with T.sblock("all"):
-            v = T.axis.spatial(2**20, i)
+            v = T.axis.spatial(2**16, i)
             all_values[v] = T.log(A[v])
     for i in T.unroll(4):
         with T.sblock("B"):

@@ -109,6 +109,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands[options.command].error(str(error))
     except td.InternalError:
         raise
+    except KeyboardInterrupt:
+        return 130  # as a shell reports it
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:

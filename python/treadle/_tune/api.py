@@ -12,8 +12,10 @@ from treadle._jit.arguments import Constant
 from treadle._jit.function import JitFunction, _target_for
 from treadle._target import Target
 from treadle._tune.location import records_path
-from treadle._tune.result import Tuned
+from treadle._tune.result import Tuned, TuningTrial
 from treadle.schedule import Schedule
+
+__all__ = ["Tuned", "TuningTrial", "merge_records", "tune"]
 
 
 def tune(
@@ -34,7 +36,7 @@ def tune(
     `arguments` are examples, by position or by name, and are not changed. Tensors that are left out are random, and
     `sizes` gives the symbolic sizes that no example shows. A jitted function takes those of a call.
     A candidate's floats may differ from the default's by `tolerance` times their size plus the median size.
-    `cluster` is the address of a Ray cluster. `progress` shows a bar, by default if standard error is a terminal.
+    `cluster` is the address of a Ray cluster. `progress` shows a bar, by default on a terminal or in a notebook.
     """
     for name, number in (("seconds", seconds), ("tolerance", 0 if tolerance is None else tolerance)):
         if not isinstance(number, numbers.Real) or not number >= 0:
@@ -61,7 +63,8 @@ def tune(
 
     from treadle._tune.session import Request, run
 
-    shows_progress = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+    is_watched = bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    shows_progress = is_watched if progress is None else progress
     request = Request(arguments, sizes or {}, tolerance, schedule, seconds, cluster, shows_progress)
     tuned = run(module, target_for(module, target), request, records_path())
     if jitted:
@@ -79,6 +82,8 @@ def merge_records(*paths: str | os.PathLike[str]) -> int:
     with contextlib.ExitStack() as stack:
         others = []
         for path in paths:
+            if not isinstance(path, str | os.PathLike):
+                raise ArgumentError(f"merge_records takes paths, each as an argument, not a {type(path).__name__}")
             if not os.path.isfile(path):
                 raise ArgumentError(f"there is no file named {path}")
             others.append(stack.enter_context(contextlib.closing(Records(os.fspath(path), may_create=False))))

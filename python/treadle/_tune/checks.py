@@ -33,6 +33,7 @@ class Expected:
         self.name = name
         self._tensor, self._target, self._tolerance = tensor.copyto(tensor.device), target, tolerance
         values = tensor.numpy().reshape(-1)
+        self.is_zero = not values[:_SAMPLE].any() and not values.any()
         if values.size > _SAMPLE:
             values = values[np.random.default_rng(0).integers(values.size, size=_SAMPLE)]
         with np.errstate(invalid="ignore"):
@@ -58,6 +59,15 @@ class Expected:
         count = te.compute((1,), lambda _: te.sum(te.if_then_else(is_right, 0.0, 1.0), axis=axes), "count")
         module = _core.IRModule.from_expr(te.create_prim_func([found, wanted, count]))
         self._counter = _core.compile(module, self._target)
+
+    def unlike(self, seed: int) -> Any:
+        """Values that will not pass for these. Random integers might, if they are few and narrow."""
+        if "float" in self._tensor.dtype:
+            return random_values(self._tensor.shape, self._tensor.dtype, seed, is_positive=False)
+        return np.asarray(~self._tensor.numpy())
+
+    def equals(self, other: Tensor) -> bool:
+        return not self.count_wrong(other) and other.numpy().tobytes() == self._tensor.numpy().tobytes()
 
     def count_wrong(self, found: Tensor) -> int:
         assert self._counter

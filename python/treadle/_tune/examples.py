@@ -23,6 +23,8 @@ class TensorExample:
     """The lanes of a vector type are one more axis."""
     dtype: str
     is_written: bool
+    is_steering: bool
+    """Whether its values may reach an index, so that no others are safe."""
     data: Any
     """A NumPy array, or None for random values."""
 
@@ -71,7 +73,7 @@ def examples_for(
             )
         if value is not None and (value.shape, value.dtype.name) != (shape, dtype):
             raise ArgumentError(f"`{name}` must be {dtype} of shape {shape}, not {value.dtype} of shape {value.shape}")
-        examples.append(TensorExample(name, shape, dtype, is_written, value))
+        examples.append(TensorExample(name, shape, dtype, is_written, buffer.data in steering, value))
     if not any(isinstance(each, TensorExample) and each.is_written and all(each.shape) for each in examples):
         raise ArgumentError("the function writes no element, so there is nothing to tune")
     return Examples(examples, _tolerance_for(function) if tolerance is None else tolerance), known.values

@@ -1,7 +1,6 @@
 """From a stored recipe to something to compile."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable
 
@@ -9,12 +8,14 @@ from treadle import _core
 from treadle._core import Executable, IRModule, PrimFunc
 from treadle._target import Target
 from treadle._tune.identity import digest, machine_for, only_function
-from treadle._tune.records import Key, Recipe, Records
+from treadle._tune.records import Key, Recipe, Records, Winner
 from treadle.schedule import Schedule, Trace
 
 Compiler = Callable[[IRModule, dict[str, int]], Executable]
 
 _PATIENCE_SECONDS = 2
+_troubled: set[str] = set()
+"""The files that have had their warning. A lock on one is not waited for again."""
 
 
 def follow(recipe: Recipe, function: PrimFunc) -> tuple[PrimFunc, dict[str, int]]:
@@ -34,21 +35,24 @@ def code_of(function: PrimFunc, choices: dict[str, int], target: Target, sizes: 
 
 def compile_recorded(path: str, module: IRModule, target: Target, compiler: Compiler) -> Executable | None:
     """Nothing unless the records have a winner that still gives the program which was checked and timed."""
-    try:
-        records = Records(path, may_create=False, patience=_PATIENCE_SECONDS)
-    except _core.ArgumentError as error:
-        _warn_once(str(error))
-        return None
     # Whatever the records hold, the plain compile is there to fall back on, and it reports the program's own errors.
-    with contextlib.closing(records), contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):
         found = only_function(module)
-        if found and (winner := records.winner(Key(digest(found[1]), *machine_for(target)))):
+        if found and (winner := _winner_of(path, digest(found[1]), target)):
             function, choices = follow(winner.recipe, found[1])
             if code_of(function, choices, target, winner.sizes) == winner.code:
                 return compiler(IRModule({found[0]: function}), choices)
     return None
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("treadle").warning("compiling untuned, as %s", message)
+def _winner_of(path: str, program: str, target: Target) -> Winner | None:
+    patience = 0 if path in _troubled else _PATIENCE_SECONDS
+    try:
+        with contextlib.closing(Records(path, may_create=False, patience=patience)) as records:
+            # Naming the device starts its driver, which most compiles can do without.
+            return records.winner(Key(program, *machine_for(target))) if records.has_winner(program) else None
+    except _core.ArgumentError as error:
+        if path not in _troubled:
+            logging.getLogger("treadle").warning("compiling untuned, as %s", error)
+        _troubled.add(path)
+        return None

@@ -81,6 +81,10 @@ class Records:
     def add_result(self, key: Key, example: str, code: str, result: Result) -> None:
         self._replace("trials", (*key, example, code, json.dumps(result.recipe), *result[1:], time.time()))
 
+    def has_winner(self, program: str) -> bool:
+        with self._explained():
+            return bool(self._rows("winners", "SELECT 1 FROM winners WHERE program = ? LIMIT 1", program))
+
     def winner(self, key: Key) -> Winner | None:
         """With no device in the key, the latest of any real one."""
         query = """SELECT sizes, code, recipe, seconds, default_seconds FROM winners WHERE (program, target) = (?, ?)
@@ -122,6 +126,8 @@ class Records:
                     "help: upgrade treadle, or name another file in TREADLE_RECORDS"
                 )
             self._tables = _TABLES if may_create or not is_blank else {}
+            for table in () if is_blank else _TABLES:
+                self._database.execute(f"SELECT 1 FROM {table} LIMIT 0")  # now, and not after a search
             if is_blank and may_create:
                 self._database.execute(f"PRAGMA application_id = {_APPLICATION}")
                 self._database.execute(f"PRAGMA user_version = {VERSION}")

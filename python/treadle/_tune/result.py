@@ -18,7 +18,7 @@ class TuningTrial:
     parameters: Mapping[str, Any]
     """The rules' parameters, or the decisions of the `sample_*` steps. The names may change between releases."""
     outcome: str
-    """`"timed"`, `"refused"`, `"wrong"`, `"crashed"`, `"hung"`, or `"lost"` with a cluster's node."""
+    """`"timed"`, `"refused"`, `"wrong"`, `"crashed"`, `"hung"`, or `"lost"` with its process or its node."""
     seconds: float | None
     """Of one call, if it was timed."""
     reason: str

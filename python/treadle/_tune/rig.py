@@ -26,6 +26,8 @@ _HOPELESS = 1.5
 _LEAST_PATIENCE_SECONDS = 5
 _PATIENCE_IN_CALLS = 50
 _FINITE_SHARE = 0.9
+_CALLS_PYTHON = "it calls a registered function, which the tuner's own processes do not have"
+_GIVE_EXAMPLES = "help: give real examples of the inputs in `arguments`, or with `--example`"
 
 
 class Rig:
@@ -40,7 +42,9 @@ class Rig:
         try:
             self._prepare()
         except _core.Error as error:
-            return Failure("unready", str(error))
+            # The user may well have registered it, but not in this process.
+            is_registered = str(error).startswith("no function named")
+            return Failure("unready", _CALLS_PYTHON if is_registered else str(error))
         return None
 
     def measure(self, built: bytes | Candidate) -> float | Failure:
@@ -49,10 +53,8 @@ class Rig:
             return failure
         executable = self._builder.load(built)
         with time_limit(self._patience):
-            self._run_afresh(executable)
-            for position, expected in self._expected.items():
-                if wrong := expected.count_wrong(self._first[position]):
-                    return Failure("wrong", f"{wrong:,} elements of `{expected.name}` differ from the default's")
+            if failure := self._check(executable):
+                return failure
         once = self._time(executable, 1, 1)[0]
         if once > _HOPELESS * self._default_seconds and once > _LEAST_SAMPLE_SECONDS:
             return once
@@ -84,6 +86,13 @@ class Rig:
         with time_limit(self._patience * samples):
             return _core.time_calls(executable, list(itertools.islice(self._rotation, calls)), samples)
 
+    def _check(self, executable: Executable) -> Failure | None:
+        self._run_afresh(executable)
+        for position, expected in self._expected.items():
+            if wrong := expected.count_wrong(self._first[position]):
+                return Failure("wrong", f"{wrong:,} elements of `{expected.name}` differ from the default's")
+        return None
+
     def _run_afresh(self, executable: Executable) -> None:
         """An output starts with the same values each time, since it may be read, or left partly unwritten."""
         for position, values in self._initial.items():
@@ -102,11 +111,12 @@ class Rig:
                 break
         if worst.finite_share == 0:
             raise ArgumentError(
-                f"`{worst.name}` comes out all NaN or infinite, so a wrong candidate would not show\n"
-                "help: give real examples of the inputs in `arguments`, or with `--example`"
+                f"`{worst.name}` comes out all NaN or infinite, so a wrong candidate would not show\n{_GIVE_EXAMPLES}"
             )
         for expected in self._expected.values():
             expected.prepare()
+        self._spoil_outputs(default)
+        self._require_telling_output()
         tensors = [each for each in self._first if isinstance(each, Tensor)]
         total_bytes = sum(math.prod(each.shape) * _core.bytes_of(each.dtype) for each in tensors)
         self._set_count = min(math.ceil(_ROTATION_BYTES / total_bytes), _MOST_SETS)
@@ -114,6 +124,25 @@ class Rig:
         self._rotation = itertools.cycle([*copies, self._first])
         self._default_seconds = self._time(default, 1, 1)[0]
         self._is_ready = True
+
+    def _spoil_outputs(self, default: Executable) -> None:
+        """An example may hold zeros, or the result itself. Then a candidate could leave out a store, and pass."""
+        for position, expected in self._expected.items():
+            example, given = self._examples.arguments[position], self._initial[position]
+            assert isinstance(example, TensorExample)
+            if not example.is_steering and (example.data is not None or "float" not in example.dtype):
+                self._initial[position] = _core.tensor(expected.unlike(position), self._device)
+                if self._check(default):  # so its values matter
+                    self._initial[position] = given
+
+    def _require_telling_output(self) -> None:
+        has_inputs = any(isinstance(each, TensorExample) and not each.is_written for each in self._examples.arguments)
+        for position, expected in self._expected.items():
+            if not (has_inputs and expected.is_zero) and not expected.equals(self._initial[position]):
+                return
+        raise ArgumentError(
+            f"every output comes out all zero or unchanged, so a wrong candidate would not show\n{_GIVE_EXAMPLES}"
+        )
 
     def _fill(self, default: Executable, is_positive: bool) -> None:
         examples = self._examples.arguments

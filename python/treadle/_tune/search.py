@@ -23,6 +23,8 @@ from treadle._tune.worker import Failure
 
 _TICK_SECONDS = 0.2
 _FINALISTS = 6
+_SLOWEST_FINALIST = 1.25
+"""Times the default's time. A slower one cannot win, and would only prolong the final."""
 _HEAT_ROUNDS = 5
 _DUEL_ROUNDS = 10
 _LEAST_WINS = 8
@@ -41,7 +43,8 @@ class Search:
         self._space, self._pool, self._records, self._key = space, pool, records, key
         self._example = json.dumps(example, sort_keys=True)
         self._earlier = records.results(key, self._example)
-        self._codes: set[str] = set()
+        self._by_code: dict[str, Point] = {}
+        self._is_interrupted = False
         self._right: list[Point] = []
         self._building: dict[Future[Any], _Handler] = {}
         self._timing: dict[Future[Any], _Handler] = {}
@@ -55,12 +58,12 @@ class Search:
         self._seeds = deque(point for point in revived if point)
 
     def run(self, seconds: float, progress: Progress) -> None:
-        """Ends after that time, at Ctrl-C, or when all has been tried. But the default is always timed."""
+        """Ends after that time, at Ctrl-C, or when all has been tried. The default and the last winner come first."""
         try:
             self._survey(self.default)
             for _ in range(self._pool.rigs):  # while the first candidates compile
                 self._timing[self._pool.call_rig("prepare")] = _require_ready
-            while time.monotonic() - self._start < seconds or self.default not in self._right:
+            while time.monotonic() - self._start < seconds or not self._may_end():
                 self._feed()
                 if not self._building and not self._timing:
                     self.is_exhausted = True
@@ -69,21 +72,19 @@ class Search:
                     (self._building.pop(future, None) or self._timing.pop(future))(future.result())
                 progress.show(time.monotonic() - self._start, self.trials, self.default.seconds)
         except KeyboardInterrupt:
-            if self.default not in self._right:
+            if not self._may_end():
                 raise
+            self._is_interrupted = True
         if not self.is_exhausted:
             self._pool.abandon([*self._building, *self._timing])
 
     def final(self) -> tuple[Point, float, float]:
         """The winner, its time and the default's. The least of many timings is too low, so they are taken again."""
         rivals = sorted((each for each in self._right if each is not self.default), key=lambda each: each.seconds)
-        rivals = [each for place, each in enumerate(rivals) if place < _FINALISTS or each is self._champion]
-        if rivals:
-            unbuilt = [each for each in (self.default, *rivals) if each.built is None]
-            builds = [self._pool.call_builder("build", each.candidate) for each in unbuilt]
-            for point, build in zip(unbuilt, builds, strict=True):
-                point.built = self._result(build)
-            rivals = [each for each in rivals if not isinstance(each.built, Failure)]
+        hopeful = [each for each in rivals[:_FINALISTS] if each.seconds < _SLOWEST_FINALIST * self.default.seconds]
+        rivals = [each for each in rivals if each in hopeful or each is self._champion]
+        builds = {each: self._pool.call_builder("build", each.candidate) for each in rivals if each.built is None}
+        rivals = [each for each in rivals if each not in builds or self._is_still_right(each, builds[each])]
         if len(rivals) > 1:
             medians = map(statistics.median, self._compare(rivals, _HEAT_ROUNDS))
             rivals = [min(zip(rivals, medians, strict=True), key=lambda pair: pair[1])[0]]
@@ -93,6 +94,19 @@ class Search:
         if is_really_faster(own, usual):
             return rivals[0], statistics.median(own), statistics.median(usual)
         return self.default, statistics.median(usual), statistics.median(usual)
+
+    def _may_end(self) -> bool:
+        """Any sooner, and the default would take the last winner's place in the records."""
+        return self.default.has_outcome and (not self._champion or self._champion.has_outcome)
+
+    def _is_still_right(self, point: Point, build: Future[Any]) -> bool:
+        """Its record may come from other examples, or from another release."""
+        answer = point.built = self._result(build)
+        if not isinstance(answer, Failure):
+            answer = self._result(self._pool.call_rig("measure", point.built))
+        if isinstance(answer, Failure):
+            self._finish(point, answer)
+        return not isinstance(answer, Failure)
 
     def _compare(self, points: list[Point], rounds: int) -> list[list[float]]:
         times = self._result(self._pool.call_rig("compare", [each.built for each in points], rounds))
@@ -109,8 +123,14 @@ class Search:
         return done
 
     def _result(self, future: Future[Any]) -> Any:
-        while not self._wait([future]):
-            pass
+        """The first Ctrl-C only ends the search, even if it comes too late for that."""
+        while not future.done():
+            try:
+                self._wait([future])
+            except KeyboardInterrupt:
+                if self._is_interrupted:
+                    raise
+                self._is_interrupted = True
         return future.result()
 
     def _feed(self) -> None:
@@ -129,9 +149,9 @@ class Search:
     def _surveyed(self, point: Point, survey: Survey | Failure) -> None:
         if isinstance(survey, Failure):
             return self._finish(point, survey)
-        if survey.code in self._codes:
+        if (first := self._by_code.setdefault(survey.code, point)) is not point:
+            self._champion = first if point is self._champion else self._champion
             return None
-        self._codes.add(survey.code)
         point.survey = survey
         if point is self.default:
             self._space.add(point)
@@ -171,6 +191,7 @@ class Search:
             self._right.append(point)
             if point is not self.default:
                 self._space.add(point)
+        point.has_outcome = True
 
 
 def is_really_faster(own: list[float], usual: list[float]) -> bool:

@@ -22,6 +22,7 @@ class Point:
     survey: Survey | None = None
     built: Any = None
     seconds: float = math.inf
+    has_outcome: bool = False
 
     @property
     def parameters(self) -> dict[str, Any]:

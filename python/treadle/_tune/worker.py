@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -40,7 +41,8 @@ class Worker:
 
     def __init__(self, make: Callable[[], object], environment: Mapping[str, str]) -> None:
         self._make = make
-        self._environment = {**environment, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        folders = os.pathsep.join(each for each in sys.path if isinstance(each, str))  # as imports skip the rest
+        self._environment = {**environment, "PYTHONPATH": folders, "OPENBLAS_NUM_THREADS": "1"}
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._is_stopped = False
@@ -105,11 +107,22 @@ class Worker:
             last_words = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
         if code == -signal.SIGALRM:
             return Failure("hung", "it ran out of time")
+        if code == -signal.SIGKILL:  # the candidate may not be to blame, so it must not be recorded
+            return Failure("lost", "its process was killed, perhaps for want of memory")
         ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return Failure("crashed", ": ".join([str(ending), *last_words]))
 
 
+def _exit_with_tuner(descriptor: int) -> None:
+    """Even in the middle of a call."""
+    watch = select.poll()
+    watch.register(descriptor, select.POLLHUP)
+    watch.poll()
+    os._exit(0)
+
+
 def serve(descriptor: int) -> None:
+    threading.Thread(target=_exit_with_tuner, args=[os.dup(descriptor)], daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
