@@ -197,6 +197,13 @@ def test_an_example_stays_where_the_function_reads_it(verdict):
     assert "all zero or unchanged" in verdict(add, add, arguments=[values * 0, values])
 
 
+def test_an_index_that_each_call_advances_is_refused(verdict):
+    values, start = np.array([7, -8, 9], "int32"), np.zeros(3, "int32")
+    advancing, settled = (storing("int32", f"B[i] = {value}\n    A[B[0]] = 5") for value in ("B[i] + 1", "2 - i"))
+    assert "`B` decides which elements are accessed, and each" in verdict(advancing, advancing, "llvm", [values, start])
+    assert verdict(settled, settled, "llvm", [values, start]) == "right"
+
+
 def test_a_call_of_a_registered_function_is_explained(verdict):
     calling = storing("float32", 'B[i] = A[i]\n    T.call_packed("mine", B)')
     assert "which the tuner's own processes do not have" in verdict(calling, calling)

@@ -115,6 +115,7 @@ class Rig:
             )
         for expected in self._expected.values():
             expected.prepare()
+        self._require_repeatable(default)
         self._spoil_outputs(default)
         self._require_telling_output()
         tensors = [each for each in self._first if isinstance(each, Tensor)]
@@ -124,6 +125,18 @@ class Rig:
         self._rotation = itertools.cycle([*copies, self._first])
         self._default_seconds = self._time(default, 1, 1)[0]
         self._is_ready = True
+
+    def _require_repeatable(self, default: Executable) -> None:
+        """A timing does not restore the arguments, so a position that each call advances would leave its tensor."""
+        for position, example in enumerate(self._examples.arguments):
+            if isinstance(example, TensorExample) and example.is_steering and position in self._expected:
+                self._run_afresh(default)
+                default(*self._first)
+                if self._expected[position].count_wrong(self._first[position]):
+                    raise ArgumentError(
+                        f"`{example.name}` decides which elements are accessed, and each call changes it\n"
+                        "help: write its new values to another tensor, so that a call can be repeated"
+                    )
 
     def _spoil_outputs(self, default: Executable) -> None:
         """An example may hold zeros, or the result itself. Then a candidate could leave out a store, and pass."""
