@@ -82,6 +82,7 @@ def test_the_ir_after_a_pass_is_a_script_that_still_computes_the_function(treadl
 def test_each_function_of_a_module_is_shown_and_its_main_is_timed(treadle):
     assert treadle("show", "programs.py:Module", "--after", "schedule").count("@T.prim_func") == 2
     assert "400,004 bytes" in treadle("bench", "programs.py:Module", "--set", "n=100000", "--set", "k=2")
+    assert "`n` must be an integer" in treadle("bench", "programs.py:Module", "--set", "n=1.5", status=2)
 
 
 @pytest.mark.parametrize(

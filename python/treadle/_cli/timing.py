@@ -25,6 +25,8 @@ def _arguments(function: td.PrimFunc, numbers: Mapping[str, object], device: td.
     def number_for(variable: td.ir.Var) -> object:
         if variable.name not in numbers:
             raise UsageError(f"`{variable.name}` needs a value: add --set {variable.name}=NUMBER")
+        if "int" in variable.dtype and isinstance(numbers[variable.name], float):
+            raise UsageError(f"`{variable.name}` must be an integer, not {numbers[variable.name]}")
         return numbers[variable.name]
 
     def extent_of(size: td.ir.Expr) -> int:
@@ -75,7 +77,10 @@ def _floor(total_bytes: int, target: td.Target, device: td.Device, time: Callabl
     words = math.ceil(total_bytes / 8 / 1024) * 1024
     sets = _rotation([td.tensor(random_array((words,), "float32"), device) for _ in range(2)])
     if device.type == "cpu":
-        return time(open_machine("cpu").copier(words), [[*map(np.from_dlpack, each)] for each in sets])
+        # Waking other threads takes longer than a small copy.
+        copies = open_machine("cpu").copier(words), lambda source, out: np.copyto(out, source)
+        arrays = [[*map(np.from_dlpack, each)] for each in sets]
+        return min(time(copy, arrays) for copy in copies)
     return time(copy_kernel(words, target), sets)
 
 
