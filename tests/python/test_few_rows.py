@@ -128,6 +128,17 @@ def test_symbolic_sizes_may_be_odd_zero_or_large(call):
         assert_is_product(arrays[-1], arrays[0], weights)
 
 
+def test_halves_with_a_float32_scale_stay_on_tensor_cores_beyond_the_rows_of_plain_ones(call):
+    m, n, k = 35, 40, 128
+    X, W, S = te.placeholder((m, k), "float16"), te.placeholder((n, k), "float16"), te.placeholder((n, k // 64))
+    executable = compiled([X, W, S, product(X, n, lambda j, r: wide(W[j, r]) * S[j, r // 64])])
+    x, w, s = normal((m, k), "float16"), normal((n, k), "float16"), normal((n, k // 64), "float32")
+    out = np.full((m, n), np.nan, "float32")
+    call(executable, "cuda", x, w, s, out)
+    assert is_taken(executable)
+    assert_is_product(out, x, wide(w) * s.repeat(64, 1))
+
+
 @pytest.mark.parametrize(("stored", "group"), [("float8_e4m3fn", 128), ("int8", 16)])
 def test_a_float32_scale_multiplies_the_sum_of_its_group(call, stored, group):
     n, k = 40, 300

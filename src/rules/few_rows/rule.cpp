@@ -35,9 +35,9 @@ bool is_short_and_scalar(const Expr& expr, int64_t& nodes) {
   return fits;
 }
 
-/// Whether the weights come from integers or 8-bit floats.
+/// Whether the weights come from integers or 8-bit floats, or are worked out in a type that tensor cores do not take.
 bool needs_decoding(const Expr& weight) {
-  bool found = false;
+  bool found = weight.type().bits > 16 && !weight.as<Load>();
   walk(weight, [&](const Load& load) { found |= !load.buffer->type.is_float() || load.buffer->type.bits < 16; });
   return found;
 }
