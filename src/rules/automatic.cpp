@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ir/annotate.h"
+#include "ir/intrinsic.h"
 #include "ir/queries.h"
+#include "ir/tensor_operand.h"
 #include "rules/host.h"
 
 namespace treadle {
@@ -26,6 +28,19 @@ Stmt declared_body(const Stmt& stmt) {
       [](const auto&) { return Stmt(); });
 }
 
+/// A prefetch, or a loop or a branch from which they have gone and left nothing.
+bool only_prefetches(const Stmt& stmt) {
+  const auto is_quiet = [](const Expr& value) { return value.effect() != Effect::writes; };
+  return match(
+      stmt,
+      [&](const Evaluate& node) {
+        return is_call_of(node.value, Intrinsic::prefetch) && is_quiet(node.value.as<Call>()->operands[0]);
+      },
+      [&](const For& node) { return is_no_op(node.body) && is_quiet(node.extent); },
+      [&](const If& node) { return is_no_op(node.then) && !node.otherwise && is_quiet(node.condition); },
+      [](const auto&) { return false; });
+}
+
 }  // namespace
 
 bool has_schedule(const Function& function) {
@@ -39,6 +54,17 @@ bool has_schedule(const Function& function) {
       [&](const Block& block) { found |= std::ranges::any_of(block.iterators, is_computed); },
       [&](const Store& store) { found |= is_shared(store.buffer->scope); });
   return found;
+}
+
+Function without_idle_hints(const Function& function, const Target& target) {
+  if (!target.is_gpu()) return function;
+  bool has_hints = false;
+  walk(function.body, [&](const Call& call) { has_hints |= call.intrinsic == Intrinsic::prefetch; });
+  if (!has_hints) return function;
+  Function result = function;
+  result.body = rewrite(function.body,
+                        [](const Stmt& stmt) { return only_prefetches(stmt) ? std::optional(no_op()) : std::nullopt; });
+  return result;
 }
 
 Function rewrite_stages(const Function& function,

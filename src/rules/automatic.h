@@ -13,6 +13,10 @@ namespace treadle {
 /// annotation, a block's binding is more than a loop variable, or it places threads or shared memory itself.
 bool has_schedule(const Function& function);
 
+/// A GPU takes no prefetch, and one that stayed would keep its loops in one thread.
+Function without_idle_hints(const Function& function, const Target& target);
+
+/// Idle hints go first, since they would keep a producer from being fused.
 Function fuse_producers(const Function& function, const Target& target);
 
 /// What became of some neighbouring stages.

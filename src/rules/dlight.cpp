@@ -5,6 +5,7 @@
 #include "arith/regions.h"
 #include "ir/operators.h"
 #include "ir/queries.h"
+#include "rules/automatic.h"
 #include "rules/fallback.h"
 #include "schedule/schedule.h"
 
@@ -168,7 +169,7 @@ bool schedule_transpose(Schedule& schedule, const Target& target) {
 
 std::optional<Function> gpu_fallback(const Function& function, const Target& target) {
   if (!target.is_gpu()) return std::nullopt;
-  Schedule schedule(function);
+  Schedule schedule(without_idle_hints(function, target));
   for (const auto merge : {&Schedule::compute_inline, &Schedule::reverse_compute_inline}) {
     for (const BlockRef& block : top_blocks(schedule)) {
       if (is_under_plain_loops(schedule, block)) attempt([&] { (schedule.*merge)(block); });

@@ -167,7 +167,7 @@ bool make_room(const Definition& definition, const Var& data, UseFinder& finder,
 }  // namespace
 
 Function fuse_producers(const Function& function, const Target& target) {
-  return rewrite_stages(function, [&](std::vector<Stmt> stages, BufferSet& temporaries) {
+  return rewrite_stages(without_idle_hints(function, target), [&](std::vector<Stmt> stages, BufferSet& temporaries) {
     if (temporaries.empty()) return stages;
     UseFinder finder;
     for (size_t stage = 0; stage < stages.size(); ++stage) finder.scan(stages[stage], stage);

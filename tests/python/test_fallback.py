@@ -287,3 +287,20 @@ def test_a_let_keeps_the_value_from_before_its_loop(target, run):
     expected = a - a[:, :1]
     run(shift_rows, target, a)
     np.testing.assert_array_equal(a, expected)
+
+
+def test_a_prefetch_does_not_keep_a_gpu_to_one_thread(run, gpu):
+    @T.prim_func
+    def double(A: T.Buffer((9, 70), "float32"), B: T.Buffer((9, 70), "float32")):
+        for i in range(9):
+            for line in range(5):
+                if i < 8:
+                    T.prefetch(T.address_of(A[i + 1, line * 16]))
+            for j in range(70):
+                T.prefetch(T.address_of(A[i + 2, j]))
+                B[i, j] = A[i, j] * 2
+
+    a, b = values(9, 70), np.zeros((9, 70), "float32")
+    assert [group.rule for group in run(double, gpu, a, b).explain().groups] == ["map"]
+    np.testing.assert_array_equal(b, a * 2)
+    assert np.prod([int(extent) for extent in launches(double)]) >= a.size
