@@ -101,8 +101,9 @@ class AlongColumns {
       grid.back() = {Var(last.var.name() + "_group", kInt64), tiles_of(last.extent, layout_.rows_at_once)};
       analyzer_.bind_range(grid.back().var, grid.back().extent);
       for (size_t i = 0; i < rows.size(); ++i) {
-        // Beyond the end, the last row is added up again.
-        const Expr row = grid.back().var * layout_.rows_at_once + static_cast<int64_t>(i);
+        // A group's rows lie far apart, so that the next group goes on where each of its runs of memory ended. Beyond
+        // the end, the last row is added up again.
+        const Expr row = grid.back().var + grid.back().extent * static_cast<int64_t>(i);
         rows[i][last.var] = out.let("row", analyzer_.simplify(minimum(row, last.extent - 1)));
         exist[i] = lt(row, last.extent);
       }
