@@ -140,12 +140,12 @@ DeviceScope::DeviceScope(int id) {
   const Driver& api = driver();
   if (api.current_context(&current) == Result::success && current == wanted) return;
   check(api.push_context(wanted), "switch to the device");
-  has_pushed_ = true;
+  pushed_by_ = &api;
 }
 
 DeviceScope::~DeviceScope() {
   Context popped = nullptr;
-  if (has_pushed_) installation().driver.pop_context(&popped);
+  if (pushed_by_) pushed_by_->pop_context(&popped);
 }
 
 std::optional<GpuProperties> device_properties(int id) {

@@ -153,7 +153,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  bool has_pushed_ = false;
+  const Driver* pushed_by_ = nullptr;  ///< null if the context was current already
 };
 
 /// Allows calls that would otherwise spoil a graph which this or another thread is capturing, such as allocations.
