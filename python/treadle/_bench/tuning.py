@@ -4,6 +4,7 @@ Each winner is checked and timed again by the scoreboard's own method, in turns 
 """
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -11,11 +12,13 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import treadle as td
+from treadle import te
 from treadle._bench import programs
 from treadle._bench.machines import Machine, open_machine
 from treadle._bench.method import WrongResult
@@ -37,14 +40,50 @@ _OFF_THE_SCOREBOARD = [
     _workload("cpu", "softmax", programs.softmax, 600, 12000),
     _workload("cpu", "int4 product", programs.int4_matmul, 2, 2816, 1280),
 ]
+_HEADINGS = {
+    "search": "A short search against an exhaustive one",
+    "defaults": "Untuned against tuned, on the scoreboard",
+    "sweep": "Untuned against tuned, on the drawn programs",
+}
 _BARS = {"search": 1.03, "defaults": 1.07}
 
 Row = dict[str, Any]
 
 
-def _time_in_turns(machine: Machine, workload: Workload, rivals: Sequence[td.Executable], rounds: int) -> list[float]:
-    trial = Trial(machine, workload)
-    times = [[trial.time_compiled(each) for each in rivals] for _ in range(rounds)]
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    function: td.PrimFunc
+    examples: Mapping[str, object]
+    new_timer: Callable[[], Callable[[td.Executable], float]]
+    """Makes the data, and gives what checks and times an executable on it."""
+
+
+def _from_workload(machine: Machine, workload: Workload) -> Subject:
+    return Subject(workload.name, workload.function(), {}, lambda: Trial(machine, workload).time_compiled)
+
+
+def _subjects(part: str, machine: Machine) -> Iterator[Subject]:
+    if part != "sweep":
+        workloads = _OFF_THE_SCOREBOARD if part == "search" else WORKLOADS
+        yield from (_from_workload(machine, each) for each in workloads if each.device == machine.device)
+        return
+    # These need PyTorch, which the CPU's other parts do without.
+    from treadle._bench.sweep import cases, cpu_cases, worker
+
+    def from_case(case: cases.Case) -> Subject:
+        program = case.program()
+        limited = (each for each in program.tensors if each.name in program.limits)
+        indices = {each.name: worker.random_argument(program, each, "cpu") for each in limited}
+        function = te.create_prim_func(program.tensors)
+        return Subject(case.name, function, indices, lambda: worker.Data(program, machine.device).time_compiled)
+
+    yield from map(from_case, cases.CASES if machine.device == "cuda" else cpu_cases.CPU_CASES)
+
+
+def _time_in_turns(subject: Subject, rivals: Sequence[td.Executable], rounds: int) -> list[float]:
+    timer = subject.new_timer()
+    times = [[timer(each) for each in rivals] for _ in range(rounds)]
     return [statistics.median(own) for own in zip(*times, strict=True)]
 
 
@@ -59,19 +98,18 @@ def _summary(tuned: td.Tuned) -> Row:
     }
 
 
-def _compare(part: str, machine: Machine, workload: Workload, options: argparse.Namespace) -> Row:
+def _compare(part: str, machine: Machine, subject: Subject, options: argparse.Namespace) -> Row:
     """`ratio` is the time of the first over that of the second, and 1 if they are the same program."""
-    function = workload.function()
+    tune = functools.partial(td.tune, subject.function, subject.examples, target=machine.target)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TREADLE_RECORDS"] = f"{folder}/records"  # so the second search resumes the first
         if part == "search":
-            first: td.Executable = td.tune(function, target=machine.target, seconds=options.seconds)
+            first: td.Executable = tune(seconds=options.seconds)
         else:
-            first = td.compile(function, machine.target)
-        seconds = options.exhaustive_seconds if part == "search" else options.row_seconds
-        second = td.tune(function, target=machine.target, seconds=seconds)
+            first = td.compile(subject.function, machine.target)
+        second = tune(seconds=options.exhaustive_seconds if part == "search" else options.row_seconds)
     rivals: list[td.Executable] = [second] if first.source == second.source else [first, second]
-    times = _time_in_turns(machine, workload, rivals, options.rounds)
+    times = _time_in_turns(subject, rivals, options.rounds)
     searches = [_summary(each) for each in (first, second) if isinstance(each, td.Tuned)]
     return {"seconds": [times[0], times[-1]], "ratio": times[0] / times[-1], "searches": searches}
 
@@ -94,11 +132,11 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m treadle._bench.tuning", description=__doc__)
     parser.add_argument("out", type=Path, help="the JSON file to write, with every trial")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
-    parser.add_argument("--part", choices=list(_BARS), help="by default both")
+    parser.add_argument("--part", choices=list(_HEADINGS), help="by default, all but the sweep")
     parser.add_argument("--only", action="append", metavar="TEXT", help="rows with this in their name; may be repeated")
     parser.add_argument("--seconds", type=float, default=30, help="of the search that meets the exhaustive one")
     parser.add_argument("--exhaustive-seconds", type=float, default=math.inf, help="a limit on the exhaustive one")
-    parser.add_argument("--row-seconds", type=float, default=10, help="of search for each row of the scoreboard")
+    parser.add_argument("--row-seconds", type=float, default=10, help="of search for each row of the other parts")
     parser.add_argument("--rounds", type=int, default=3, help="in which the winner and its rival are timed")
     return parser.parse_args()
 
@@ -110,20 +148,21 @@ def main() -> int:
     options.out.parent.mkdir(parents=True, exist_ok=True)
     rows: list[Row] = []
     for part in [options.part] if options.part else _BARS:
-        print("A short search against an exhaustive one" if part == "search" else "Untuned against tuned")
-        for workload in _OFF_THE_SCOREBOARD if part == "search" else WORKLOADS:
-            if workload.device != options.device or not any(text in workload.name for text in options.only or [""]):
+        print(_HEADINGS[part])
+        for subject in _subjects(part, machine):
+            if not any(text in subject.name for text in options.only or [""]):
                 continue
-            rows.append({"part": part, "name": workload.name})
+            rows.append({"part": part, "name": subject.name})
             try:
-                rows[-1] |= _compare(part, machine, workload, options)
+                rows[-1] |= _compare(part, machine, subject, options)
             except (td.Error, WrongResult) as error:
                 rows[-1]["error"] = str(error)
             _show(rows[-1])
             options.out.write_text(json.dumps({"machine": machine.description, "rows": rows}))
         if ratios := [row["ratio"] for row in rows if row["part"] == part and "ratio" in row]:
             name, combine = ("worst", max) if part == "search" else ("geometric mean", statistics.geometric_mean)
-            print(f"The {name} of {len(ratios)} ratios is {combine(ratios):.3f}, and the bar is {_BARS[part]}\n")
+            bar = f", and the bar is {_BARS[part]}" if part in _BARS else ""
+            print(f"The {name} of {len(ratios)} ratios is {combine(ratios):.3f}{bar}\n")
     return 1 if any("error" in row for row in rows) else 0
 
 

@@ -21,19 +21,18 @@ _MOST_SETS = 200
 _prepared: dict[str, tuple[Row, Program, dict[str, Callable[..., Any]]]] = {}
 
 
-def random_arguments(program: Program, device: str) -> list[Array]:
-    def fill(tensor: Any) -> Array:
-        shape, dtype = (
-            [int(size) for size in tensor.shape],
-            getattr(torch, str(tensor.dtype).replace("uint32", "int32")),
-        )
-        if dtype.is_floating_point:
-            return torch.randn(shape, device=device).to(dtype)
-        whole = torch.iinfo(dtype)
-        low, high = (0, program.limits[tensor.name]) if tensor.name in program.limits else (whole.min, whole.max)
-        return torch.randint(low, high, shape, dtype=dtype, device=device)
+def random_argument(program: Program, tensor: Any, device: str) -> Array:
+    shape = [int(size) for size in tensor.shape]
+    dtype = getattr(torch, str(tensor.dtype).replace("uint32", "int32"))
+    if dtype.is_floating_point:
+        return torch.randn(shape, device=device).to(dtype)
+    whole = torch.iinfo(dtype)
+    low, high = (0, program.limits[tensor.name]) if tensor.name in program.limits else (whole.min, whole.max)
+    return torch.randint(low, high, shape, dtype=dtype, device=device)
 
-    return [fill(tensor) for tensor in program.tensors]
+
+def random_arguments(program: Program, device: str) -> list[Array]:
+    return [random_argument(program, tensor, device) for tensor in program.tensors]
 
 
 def as_declared(program: Program, arrays: Sequence[Array]) -> list[Array]:
@@ -45,6 +44,34 @@ def checker(program: Program, inputs: Sequence[Array]) -> Callable[[Array], None
     expected = program.reference(*(x.float() if x.dtype in (torch.float16, torch.bfloat16) else x for x in inputs))
     tolerance = _TOLERANCES.get(str(program.tensors[-1].dtype), 0)
     return lambda result: check_result(result.to(expected.dtype) if tolerance else result, expected, tolerance)
+
+
+class Data:
+    """Sets of one program's arguments, on which each rival is checked and timed."""
+
+    def __init__(self, program: Program, device: str) -> None:
+        self._program, self._machine = program, open_machine(device)
+        first = random_arguments(program, device)
+        count = min(set_count(sum(array.nbytes for array in first)), _MOST_SETS)
+        self._sets = [first, *([array.clone() for array in first] for _ in range(count - 1))]
+        self._check = checker(program, first[:-1])
+
+    def time_compiled(self, executable: Callable[..., object]) -> float:
+        sets, out = [as_declared(self._program, each) for each in self._sets], self._sets[0][-1]
+        out.fill_(77)
+        executable(*sets[0])
+        self._check(out)
+        return self._machine.time(executable, sets)
+
+    def time_peer(self, call: Callable[..., Array], repack: Callable[..., Sequence[Array]] | None = None) -> float:
+        sets = [repack(*each[:-1]) if repack else each[:-1] for each in self._sets]
+        results = {}
+
+        def run(*inputs: Array) -> None:
+            results[id(inputs[0])] = call(*inputs)  # while it is kept, the next result goes elsewhere, as ours do
+
+        self._check(call(*sets[0]))
+        return self._machine.time(run, sets)
 
 
 def prepare(case: Case, device: str, peers: Collection[str], choices: Mapping[str, int]) -> None:
@@ -68,18 +95,6 @@ def prepare(case: Case, device: str, peers: Collection[str], choices: Mapping[st
     _prepared[case.name] = row, program, calls
 
 
-def _time_peer(
-    device: str, call: Callable[..., Array], sets: Sequence[Sequence[Array]], check: Callable[[Array], None]
-) -> float:
-    results = {}
-
-    def run(*inputs: Array) -> None:
-        results[id(inputs[0])] = call(*inputs)  # while it is kept, the next result goes elsewhere, as ours do
-
-    check(call(*sets[0]))
-    return open_machine(device).time(run, sets)
-
-
 def _keep_freed_memory() -> None:
     """The peers allocate their results, and should not pay for new pages each time."""
     trim_threshold, most_mappings = -1, -4
@@ -90,22 +105,14 @@ def _keep_freed_memory() -> None:
 def measure(case: Case, device: str) -> Row:
     _keep_freed_memory()
     row, program, calls = _prepared.pop(case.name)
-    first = random_arguments(program, device)
-    count = min(set_count(sum(array.nbytes for array in first)), _MOST_SETS)
-    sets = [first, *([array.clone() for array in first] for _ in range(count - 1))]
-    check = checker(program, first[:-1])
+    data = Data(program, device)
     for who, call in calls.items():
         with row.attempt(who):
-            if who == "treadle":
-                call(*as_declared(program, first))
-                check(first[-1])
-                row.seconds[who] = open_machine(device).time(call, [as_declared(program, each) for each in sets])
-            else:
-                row.seconds[who] = _time_peer(device, call, [each[:-1] for each in sets], check)
+            row.seconds[who] = data.time_compiled(call) if who == "treadle" else data.time_peer(call)
     if program.library and device == "cuda" and "torch" in row.seconds:
         with row.attempt("torch"):
             repack, call = program.library
-            seconds = _time_peer(device, call, [repack(*each[:-1]) for each in sets], check)
-            row.seconds["torch"] = min(row.seconds["torch"], seconds)
+            row.seconds["torch"] = min(row.seconds["torch"], data.time_peer(call, repack))
+    del data
     torch.cuda.empty_cache()  # for the other processes
     return row
