@@ -94,6 +94,7 @@ def test_each_function_of_a_module_is_shown_and_its_main_is_timed(treadle):
         (["show", *SCALED_SUM, "--after", "nothing"], 2, "no pass `nothing`"),
         (["show", *SCALED_SUM[:3], "axis=2"], 1, r"programs.py:7:1: error: there is no axis 2"),
         (["bench", *SCALED_SUM], 2, "add --set n=NUMBER"),
+        (["bench", *SCALED_SUM, "--set", "n=4", "--set", "size=4"], 2, "no size or scalar called `size`"),
         (["bench", *SCALED_SUM, "--target", "cuda"], 2, "needs a real cuda:0"),
         (["build", *SCALED_SUM, "-o", "nowhere/sum.tdl"], 1, "nowhere"),
     ],

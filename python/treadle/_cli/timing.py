@@ -21,8 +21,13 @@ _MOST_SETS = 1000
 """Small tensors would need millions of sets to outgrow the caches."""
 
 
-def _arguments(function: td.PrimFunc, numbers: Mapping[str, object], device: td.Device) -> list[Any]:
+def _arguments(
+    function: td.PrimFunc, scalars: Mapping[str, object], settings: Mapping[str, object], device: td.Device
+) -> list[Any]:
+    numbers, needed = {**scalars, **settings}, set()
+
     def number_for(variable: td.ir.Var) -> object:
+        needed.add(variable.name)
         if variable.name not in numbers:
             raise UsageError(f"`{variable.name}` needs a value: add --set {variable.name}=NUMBER")
         if "int" in variable.dtype and isinstance(numbers[variable.name], float):
@@ -46,7 +51,10 @@ def _arguments(function: td.PrimFunc, numbers: Mapping[str, object], device: td.
         return tensor.copyfrom(random_array(shape, "float32") if "float" in buffer.dtype else np.zeros(shape, "int8"))
 
     buffers = function.buffer_map
-    return [tensor_for(buffers[each]) if each in buffers else number_for(each) for each in function.params]
+    arguments = [tensor_for(buffers[each]) if each in buffers else number_for(each) for each in function.params]
+    if unknown := sorted(settings.keys() - needed):
+        raise UsageError(f"there is no size or scalar called `{unknown[0]}`: it has {sorted(needed) or 'none'}")
+    return arguments
 
 
 def _bytes_of(arguments: Sequence[object]) -> int:
@@ -93,7 +101,7 @@ def report(program: Program, named_target: str | None, settings: Sequence[str]) 
     if not executable.entry_name:
         raise UsageError("the module has several functions, and none is called `main`")
     function = program.module[executable.entry_name]
-    arguments = _arguments(function, {**program.scalars, **read_numbers(settings)}, device)
+    arguments = _arguments(function, program.scalars, read_numbers(settings), device)
     total_bytes = _bytes_of(arguments)
     if total_bytes == 0:
         raise UsageError("the tensors are empty, so there is nothing to time")
