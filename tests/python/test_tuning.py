@@ -61,7 +61,7 @@ def test_a_winner_is_returned_and_recorded(records, tmp_path, capfd, monkeypatch
 
 
 def test_candidates_that_are_wrong_crash_or_hang_are_recorded_and_skipped(records):
-    names = ["wrong", "crashing", "refused", "hanging", "partial", "right"]
+    names = ["meddling", "wrong", "crashing", "refused", "hanging", "partial", "right"]
     tuned = td.tune(triple, schedule=template_of(*names), seconds=math.inf)
     check_triple(tuned)
     trials = {
@@ -72,11 +72,13 @@ def test_candidates_that_are_wrong_crash_or_hang_are_recorded_and_skipped(record
     assert {name: each.outcome for name, each in trials.items()} == {
         "wrong": "wrong",
         "partial": "wrong",
+        "meddling": "wrong",
         "crashing": "crashed",
         "hanging": "hung",
         "right": "timed",
     }
     assert trials["partial"].reason == "16 elements of `B` differ from the default's"
+    assert "has changed an input" in trials["meddling"].reason
     stored = [row["outcome"] for row in rows_of(os.environ["TREADLE_RECORDS"], "trials")]
     assert sorted(stored) == sorted(each.outcome for each in tuned.trials)
 

@@ -24,6 +24,7 @@ _IMPLEMENTATIONS = {
     "right": "    Y[0:4] = X[0:4] + X[0:4] + X[0:4]",
     "wrong": "    Y[0:4] = X[0:4] + X[0:4]",
     "partial": "    for i in range(3):\n        Y[i] = X[i] * T.uint32(3)",
+    "meddling": "    Y[0:4] = X[0:4] + X[0:4] + X[0:4]\n    X[0] = T.uint32(0)",
     "crashing": "    Y[T.int64(X[0] | T.uint32(2**30)) * T.int64(2**20)] = X[1]",
     "hanging": "    while Y[0] != T.uint32(1):\n        Y[0] = (Y[0] + X[0]) * T.uint32(2)",
 }

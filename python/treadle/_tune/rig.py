@@ -53,8 +53,12 @@ class Rig:
             return failure
         executable = self._builder.load(built)
         with time_limit(self._patience):
-            if failure := self._check(executable):
-                return failure
+            failure = self._check(executable)
+            if self._check(self._default):
+                self._is_ready = False  # or every later candidate would take the blame
+                return Failure("wrong", "the default gives other results after it, so it has changed an input")
+        if failure:
+            return failure
         once = self._time(executable, 1, 1)[0]
         if once > _HOPELESS * self._default_seconds and once > _LEAST_SAMPLE_SECONDS:
             return once
@@ -103,7 +107,7 @@ class Rig:
     def _prepare(self) -> None:
         if self._is_ready:
             return
-        default = self._builder.load(self._builder.build(Candidate({})))
+        default = self._default = self._builder.load(self._builder.build(Candidate({})))
         for is_positive in (False, True):  # as for a logarithm
             self._fill(default, is_positive)
             worst = min(self._expected.values(), key=lambda each: each.finite_share)
