@@ -31,6 +31,18 @@ std::vector<Point> points_of(const std::vector<Cut>& cuts, const VarMap<Expr>& c
   return points;
 }
 
+/// `updates`, which write only `changed`, with no branch around them. ptxas puts off a load whose uses are behind a
+/// branch until the other loads have arrived, and so a thread would wait for memory twice.
+Stmt undone_unless(const Expr& guard, const Stmt& updates, const std::vector<Load>& changed) {
+  Writer out;
+  std::vector<Expr> kept;
+  kept.reserve(changed.size());
+  for (const Load& total : changed) kept.push_back(select(guard, total, out.let("before", total)));
+  out.add(updates);
+  out.add(assign_together(changed, kept));
+  return out.finish();
+}
+
 /// One kernel, written from top to bottom.
 class Kernel {
  public:
@@ -205,15 +217,19 @@ class Kernel {
     for (size_t i = 0; i < steps.size(); ++i) {
       const size_t columns = terms[i].size() / rows_.size();
       const Combiner& combine = steps[i].is_in_order ? pass.combine : pass.join;
+      std::vector<Load> changed;
       std::vector<Stmt> updates;
       for (size_t row = 0; row < rows_.size(); ++row) {
         const std::vector<Load> running = totals.of(int64(static_cast<int64_t>(row)));
+        changed.insert(changed.end(), running.begin(), running.end());
         for (size_t column = 0; column < columns; ++column) {
           updates.push_back(
               assign_together(running, combine({running.begin(), running.end()}, terms[i][row * columns + column])));
         }
       }
-      out.add(guarded(steps[i].guard, sequence(updates)));
+      const bool is_long = columns > 1 && !is_true(steps[i].guard);
+      out.add(is_long ? undone_unless(steps[i].guard, sequence(updates), changed)
+                      : guarded(steps[i].guard, sequence(updates)));
     }
   }
 
