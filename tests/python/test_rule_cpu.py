@@ -1,6 +1,8 @@
 """What only the CPU's rules for products and reductions do. The tests of the other rules' pages run on them too."""
 
 import os
+import platform
+import re
 import subprocess
 import sys
 
@@ -50,6 +52,13 @@ def test_few_long_rows_are_summed_in_parts(shape, axes, symbolic):
     X = te.placeholder([te.var(f"n{i}") if symbolic and i in axes else n for i, n in enumerate(shape)], "float32", "X")
     x = whole_numbers(*shape)
     compiled([X, reduced(X, axes)], "reduction", part_cycles=50)(x, expected=x.sum(axes))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
+def test_a_row_is_added_up_in_whole_registers():
+    X = te.placeholder((5, 4096), "float32", "X")
+    source = td.compile(te.create_prim_func([X, reduced(X, (1,))]), "llvm -mcpu=skylake-avx512").source
+    assert set(re.findall(r"load <(\d+) x float>, ptr %\d+, align \d+, !alias", source)) == {"64"}
 
 
 def test_each_pass_of_a_chain_may_be_in_parts():

@@ -48,7 +48,7 @@ int lanes_along(const Axis& axis, const std::vector<Expr>& values, DataType type
   const int widest = std::min(registers * target.vector_bytes / type.bytes(), kMostLanes);
   const int64_t room = std::max<int64_t>(kLargeCodeSize / code_size(stores_at(map, {})), 1);
   int64_t lanes = useful_lanes(map, axis, std::min<int64_t>(widest, std::bit_floor<uint64_t>(room)), analyzer);
-  int64_t packing = kMostLanes + 1;
+  int64_t packing = INT64_MAX;
   for (const Expr& load : loads_of(map)) {
     const Pace pace = pace_of(load.as<Load>()->indices[0], axis, analyzer);
     if (pace.group > 1 && pace.is_contiguous()) packing = std::min(packing, pace.group);
