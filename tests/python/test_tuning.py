@@ -78,7 +78,7 @@ def test_candidates_that_are_wrong_crash_or_hang_are_recorded_and_skipped(record
         "right": "timed",
     }
     assert trials["partial"].reason == "16 elements of `B` differ from the default's"
-    assert "has changed an input" in trials["meddling"].reason
+    assert "it changed an input" in trials["meddling"].reason
     stored = [row["outcome"] for row in rows_of(os.environ["TREADLE_RECORDS"], "trials")]
     assert sorted(stored) == sorted(each.outcome for each in tuned.trials)
 
@@ -204,6 +204,11 @@ def test_an_index_that_each_call_advances_is_refused(verdict):
     advancing, settled = (storing("int32", f"B[i] = {value}\n    A[B[0]] = 5") for value in ("B[i] + 1", "2 - i"))
     assert "`B` decides which elements are accessed, and each" in verdict(advancing, advancing, "llvm", [values, start])
     assert verdict(settled, settled, "llvm", [values, start]) == "right"
+
+
+def test_a_function_that_does_not_repeat_itself_is_not_said_to_change_an_input(verdict):
+    noisy = storing("int32", 'B[i] = A[i] ^ T.call_extern("int32", "rand")')
+    assert verdict(noisy, noisy).startswith("3 elements of `B` differ")
 
 
 def test_a_call_of_a_registered_function_is_explained(verdict):

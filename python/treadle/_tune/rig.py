@@ -56,7 +56,7 @@ class Rig:
             failure = self._check(executable)
             if self._check(self._default):
                 self._is_ready = False  # or every later candidate would take the blame
-                return Failure("wrong", "the default gives other results after it, so it has changed an input")
+                return failure or Failure("wrong", "the default gives other results after it, so it changed an input")
         if failure:
             return failure
         once = self._time(executable, 1, 1)[0]
