@@ -160,6 +160,19 @@ assert {"jit", "tune"} <= {*dir(td)} and repr(td.Tuned) == "<class 'treadle.Tune
     assert sorted(imported()) == ["sqlite3", "treadle._tune.recall"]
 
 
+def test_records_that_are_switched_on_are_in_the_usual_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setenv("TREADLE_RECORDS", "1")
+    td.merge_records(SAMPLE)
+    assert os.listdir() == ["treadle"] and rows_of("treadle/tuning.sqlite", "winners")
+
+
+def test_a_merge_of_what_is_no_database_shows_no_traceback(path, capsys):
+    assert main(["merge", __file__]) == 1
+    assert capsys.readouterr().err.startswith(f"treadle.ArgumentError: the tuning records in {__file__} cannot")
+
+
 def test_a_merge_keeps_the_later_of_two_records(path, tmp_path, capsys):
     first, second = Key("it's", "llvm", "one"), Key("it's", "llvm", "two")
     for file, key, seconds in [

@@ -1,5 +1,6 @@
 """`treadle run` and `treadle check`, and how every command runs a file and reports its errors."""
 
+import contextlib
 import os
 import re
 import runpy
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 
 from treadle import Error, InternalError, KernelFault, compat, simulate
 
-_OUR_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, runpy.__file__, "<frozen ")
+_OUR_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, runpy.__file__, contextlib.__file__, "<frozen ")
 _LOCATED = re.compile(r".*:\d+:\d+: error: ")
 
 
