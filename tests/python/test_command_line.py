@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -110,10 +111,11 @@ def test_tune_takes_sizes_scalars_examples_and_a_schedule_function(treadle, tmp_
     (tmp_path / "picks.py").write_text(
         "import treadle as td\npick = td.jit(lambda x, at, k: td.te.compute((3,), lambda i: x[at[i]] * k))" + template
     )
+    np.save(tmp_path / "x.npy", np.arange(-3, 4).astype(ml_dtypes.bfloat16))
     np.save(tmp_path / "at.npy", np.array([6, 0, 2], "int32"))
-    words = ["tune", "picks.py", "float32[n]", "int32[3]", "0.5", "--set", "n=7", "--schedule", "unrolled"]
+    words = ["tune", "picks.py", "bfloat16[n]", "int32[3]", "0.5", "--set", "n=7", "--schedule", "unrolled"]
     assert "`at` decides which elements" in treadle(*words, status=1)
     assert "cannot be read" in treadle(*words, "--example", "at=picks.py", status=2)
     assert "--plot takes" in treadle(*words, "--plot", "plot.txt", status=2)
-    report = treadle(*words, "--example", "at=at.npy", "--plot", "plot.png")
+    report = treadle(*words, "--example", "at=at.npy", "--example", "x=x.npy", "--plot", "plot.png")
     assert report.startswith("pick: 2 timed\n") and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
