@@ -104,7 +104,8 @@ def test_operators_broadcast_and_match_numpy(types):
 
 def test_bit_operations_and_bools_match_numpy():
     def formula(xp, a, p, q):
-        return [a >> 2 & 5, a << p, ~a ^ 9 | a, 1 << (a & 3), p + q, p * q, ~p, p ^ q, p < q, p * a, xp.minimum(p, q)]
+        bits = [a >> 2 & 5, a << p, ~a ^ 9 | a, 1 << (a & 3)]
+        return [*bits, p + q, p * q, ~p, p ^ q, p < q, p * a, xp.minimum(p, q), p**2, p**3, xp.power(p, 2)]
 
     check(formula, values((9,), "int16"), values((9,), "bool", 1), values((4, 1), "bool", 2))
 

@@ -35,6 +35,16 @@ def _with_reflection(method: str, name: str) -> tuple[Callable[[Any, object], An
     return _binary(f"__{method}__", name), _binary(f"__r{method}__", name, is_reflected=True)
 
 
+_power, _reflected_power = _with_reflection("pow", "pow")
+
+
+def _power_or_square(self: Any, exponent: object) -> Any:
+    """NumPy's `x ** 2` is `square(x)`, whose type differs from that of `power(x, 2)` for bools."""
+    if is_whole(self) and type(exponent) is int and exponent == 2 and self.dtype == "bool":
+        return elementwise.astype(self, "int8")
+    return _power(self, exponent)
+
+
 def _equality(name: str) -> Callable[[Any, object], Any]:
     """Outside a jitted function its truth is whether the tensors are one, so that they can be keys and list members."""
     of_elements, wants_equal = _binary(f"__{name}__", name), name == "eq"
@@ -85,7 +95,7 @@ class ArrayMethods(_core.ExprLike):
     __truediv__, __rtruediv__ = _with_reflection("truediv", "divide")
     __floordiv__, __rfloordiv__ = _with_reflection("floordiv", "floordiv")
     __mod__, __rmod__ = _with_reflection("mod", "floormod")
-    __pow__, __rpow__ = _with_reflection("pow", "pow")
+    __pow__, __rpow__ = _power_or_square, _reflected_power
     __and__, __rand__ = _with_reflection("and", "bitwise_and")
     __or__, __ror__ = _with_reflection("or", "bitwise_or")
     __xor__, __rxor__ = _with_reflection("xor", "bitwise_xor")
