@@ -529,6 +529,10 @@ def test_both_spellings_export_the_same_names():
     assert {"prim_func", "exp", "grid"} <= set(T.__all__) == set(tir.__all__)
 
 
+def test_the_builders_frames_are_not_public():
+    assert not [name for name in T.__all__ if hasattr(getattr(T, name), "__enter__")]
+
+
 def test_check_well_formed_can_be_turned_off():
     text = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n    free = T.int32()\n    A[free] = 0"
     assert from_source(text, check_well_formed=False).body.indices[0].name == "free"

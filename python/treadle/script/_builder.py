@@ -1,9 +1,10 @@
 """The IR builder. `T.*` calls act on the one that is current, whether a script, a macro or plain Python makes them."""
 
+import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from treadle import _core
 from treadle._core import Buffer, Expr, PrimFunc, Site, SiteScope, Stmt, Var
@@ -11,6 +12,7 @@ from treadle._sites import program_error, tracing, warn
 from treadle.script._names import Flow
 
 _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+_Parameters = ParamSpec("_Parameters")
 
 
 class _Opening(NamedTuple):
@@ -70,6 +72,16 @@ class Frame:
                     raise _left_open()
                 if (statement := self.close(self.body())) is not None:
                     frames[-1].items.append(statement)
+
+
+def opener(kind: Callable[_Parameters, Frame]) -> Callable[_Parameters, AbstractContextManager[Any]]:
+    """A frame's constructor as a plain function, so that the class and its members are not public."""
+
+    @functools.wraps(kind, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    def make(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Frame:
+        return kind(*args, **kwargs)
+
+    return make
 
 
 def _left_open() -> Exception:

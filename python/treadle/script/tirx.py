@@ -81,14 +81,14 @@ vectorized = _control.loop_of_kind("vectorized")
 unroll = _control.loop_of_kind("unrolled")
 thread_binding = _control.thread_binding
 grid = _control.grid
-While = _control.While
-If = _control.If
-Then = _control.Then
-Else = _control.Else
+While = _builder.opener(_control.While)
+If = _builder.opener(_control.If)
+Then = _builder.opener(_control.Then)
+Else = _builder.opener(_control.Else)
 Assert = _control.Assert
 let = _control.LetType()
 Bind = LetStmt = _control.Bind
-scope = _builder.Frame
+scope = _builder.opener(_builder.Frame)
 evaluate = _builder.evaluate
 assume = _expressions.assume
 prefetch = _expressions.prefetch
@@ -97,16 +97,16 @@ continue_loop = _control.continue_loop
 ret = thread_return = _control.ret
 
 # Blocks.
-sblock = block = _blocks.BlockFrame
+sblock = block = _builder.opener(_blocks.BlockFrame)
 sblock_attr = block_attr = _blocks.sblock_attr
 axis = _blocks.axis
 reads = _blocks.reads
 writes = _blocks.writes
 where = _blocks.where
-init = _blocks.init
+init = _builder.opener(_blocks.init)
 
 # Threads.
-kernel = _kernels.KernelFrame
+kernel = _builder.opener(_kernels.KernelFrame)
 device_entry = _kernels.device_entry
 cluster = tile.cluster
 cta = tile.cta
