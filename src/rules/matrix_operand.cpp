@@ -14,6 +14,7 @@ namespace treadle {
 namespace {
 
 constexpr int kVectorBytes = 16;
+constexpr int kLineBytes = 128;
 constexpr size_t kMostTensorAxes = 5;
 /// With up to so many uses of an element, fetching or working it out for each tile beats a trip through memory.
 constexpr int64_t kMostUsesOfLoad = 128;
@@ -128,6 +129,12 @@ std::optional<DenseMatrices> DenseMatrices::of(const Load& access, const Dimensi
   return matrices;
 }
 
+bool DenseMatrices::splits_lines() const {
+  const std::optional<int64_t> pitch = as_int(strides_of(view)[view.rank() - 2]);
+  const int64_t bytes = pitch.value_or(0) * view->type.bytes();
+  return bytes > kLineBytes && bytes % kLineBytes != 0;
+}
+
 std::vector<Expr> DenseMatrices::indices(const VarMap<Expr>& batch_point, const Expr& outer, const Expr& inner) const {
   std::vector<Expr> all;
   all.reserve(view.rank());
@@ -155,10 +162,12 @@ MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& pr
 }
 
 void MatrixOperand::lay_out_densely(Analyzer& analyzer) {
-  const int lanes = kVectorBytes / type().bytes();
+  const Expr length = (runs_along_depth_ ? depth_ : side_).size;
+  // A long row starts a cache line, or else a tile's loads would ask for twice as many.
+  const bool is_long = likely_size(length) * type().bytes() >= int64_t{4} * kLineBytes;
+  const int step = (is_long ? kLineBytes : kVectorBytes) / type().bytes();
   const Axis outer{Var("i", kInt64), (runs_along_depth_ ? side_ : depth_).size};
-  const Axis inner{Var("j", kInt64),
-                   analyzer.simplify(tiles_of((runs_along_depth_ ? depth_ : side_).size, lanes) * lanes)};
+  const Axis inner{Var("j", kInt64), analyzer.simplify(tiles_of(length, step) * step)};
   Map map;
   VarMap<Expr> point;
   DenseMatrices matrices;

@@ -13,6 +13,8 @@ struct DenseMatrices {
 
   static std::optional<DenseMatrices> of(const Load& access, const Dimension& batch, const Dimension& outer,
                                          const Dimension& inner, Analyzer& analyzer);
+  /// Whether the rows are known to start within cache lines.
+  bool splits_lines() const;
   std::vector<Expr> indices(const VarMap<Expr>& batch_point, const Expr& outer, const Expr& inner) const;
 };
 

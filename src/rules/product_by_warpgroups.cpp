@@ -2,7 +2,6 @@
 // gathering. Two more multiply, and send their results out through shared memory.
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
@@ -19,8 +18,7 @@ using Shared = WarpgroupTiling::Shared;
 constexpr ThreadGroup kWarpgroup = ThreadGroup::warpgroup;
 constexpr int64_t kThreads = threads_in(kWarpgroup);
 constexpr int64_t kWarps = 4;
-constexpr int64_t kPanelRows = 64;
-constexpr int64_t kPanelBytes = 128;
+constexpr int64_t kPanelRows = WarpgroupTiling::kPanelRows;
 /// Of a thread in each of the three warpgroups, together.
 constexpr int kRegisters = 504;
 constexpr int kCopierRegisters = 40;
@@ -54,15 +52,11 @@ class KernelBuilder {
         left_(product.left.ring(tiling.stages, tiling.rows, tiling.depth)),
         right_(product.right.ring(tiling.stages, tiling.columns, tiling.depth)),
         full_(barriers("full", tiling.stages)),
-        empty_(barriers("empty", tiling.stages)) {
-    const std::vector<Store>& stores = sums_.epilogue.map.stores;
-    if (stores.size() == 1 && !stores[0].buffer->type.is_bool()) {
-      result_ =
-          DenseMatrices::of({stores[0].buffer, stores[0].indices}, sums_.batch, sums_.rows, sums_.columns, analyzer);
-    }
+        empty_(barriers("empty", tiling.stages)),
+        result_(product.dense_result(analyzer)) {
     const DataType type = result_ ? result_->view->type : product.accumulator;
-    const std::vector shape{int64_t{2}, int64_t{2}, kPanelRows, std::gcd(tiling.columns, kPanelBytes / type.bytes())};
-    panels_ = tile_buffer(stores[0].buffer->name + "_panels", type, shape, mma_layout(shape, type));
+    const std::vector shape{int64_t{2}, int64_t{2}, kPanelRows, tiling.panel_columns(type)};
+    panels_ = tile_buffer(sums_.epilogue.map.stores[0].buffer->name + "_panels", type, shape, mma_layout(shape, type));
   }
 
   Stmt build() {
@@ -234,7 +228,7 @@ class KernelBuilder {
                                       result_ ? perform(bulk_wait, {int32(0), boolean(true)}) : Stmt()})};
   }
 
-  /// Results leave through shared memory. Each warpgroup has two panels, and fills one while the other is stored.
+  /// Each warpgroup has two panels, and fills one while the other is stored.
   struct Panel {
     Expr row, column;      ///< of the result
     int64_t down, across;  ///< in the warpgroup's totals

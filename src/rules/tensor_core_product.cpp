@@ -113,6 +113,12 @@ VarMap<Expr> TensorCoreProduct::point(VarMap<Expr> batch_point, const Expr& row,
   return batch_point;
 }
 
+std::optional<DenseMatrices> TensorCoreProduct::dense_result(Analyzer& analyzer) const {
+  const std::vector<Store>& stores = sums.epilogue.map.stores;
+  if (stores.size() != 1 || stores[0].buffer->type.is_bool()) return std::nullopt;
+  return DenseMatrices::of({stores[0].buffer, stores[0].indices}, sums.batch, sums.rows, sums.columns, analyzer);
+}
+
 Stmt TensorCoreProduct::finish(const Expr& total, const VarMap<Expr>& batch_point, const Expr& row,
                                const Expr& column) const {
   return If{both(lt(row, sums.rows.size), lt(column, sums.columns.size)),
@@ -176,7 +182,7 @@ Verdict product_on_tensor_cores(const Stages& stages, const RuleContext& context
   };
   const bool suits_warpgroups = target.arch == "sm_90a" && rows >= kFewestRowsForWarpgroups &&
                                 keeps_up(product.left, columns) && keeps_up(product.right, rows);
-  if (const auto tiling = suits_warpgroups ? WarpgroupTiling::choose(product, context) : std::nullopt) {
+  if (const auto tiling = suits_warpgroups ? WarpgroupTiling::choose(product, context, analyzer) : std::nullopt) {
     const Stmt kernel = in_parts(product, tiling->parts, context, analyzer,
                                  [&](const TensorCoreProduct& each) { return tiling->kernel(each, target, analyzer); });
     Scheduled scheduled =

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <numeric>
+
 #include "ir/operators.h"
 #include "rules/matrix_operand.h"
 
@@ -20,6 +22,8 @@ struct TensorCoreProduct {
   Expr depth_at(const VarMap<Expr>& batch_point, const Expr& step, int64_t depth) const;
   /// The point of the epilogue.
   VarMap<Expr> point(VarMap<Expr> batch_point, const Expr& row, const Expr& column) const;
+  /// The one output, if TMA can store it.
+  std::optional<DenseMatrices> dense_result(Analyzer& analyzer) const;
   /// Runs the epilogue on one total, unless it is beyond the result's edges.
   Stmt finish(const Expr& total, const VarMap<Expr>& batch_point, const Expr& row, const Expr& column) const;
 };
@@ -59,8 +63,13 @@ struct WarpgroupTiling : Tiling {
   /// The two have a tile each, in turn, so that one's epilogue is hidden. Otherwise each has half of the rows.
   bool takes_turns = false;
 
+  /// Results leave through shared memory, in panels of so many rows.
+  static constexpr int64_t kPanelRows = 64;
+  int64_t panel_columns(DataType type) const { return std::gcd(columns, 128 / type.bytes()); }
+
   /// Nothing if no tile fits.
-  static std::optional<WarpgroupTiling> choose(const TensorCoreProduct& product, const RuleContext& context);
+  static std::optional<WarpgroupTiling> choose(const TensorCoreProduct& product, const RuleContext& context,
+                                               Analyzer& analyzer);
   Stmt kernel(const TensorCoreProduct& product, const Target& target, Analyzer& analyzer) const;
 };
 

@@ -22,10 +22,12 @@ constexpr int64_t kMostSumsInThread = 128;
 // Of one multiprocessor.
 constexpr double kReceivedBytesInCycle = 64;
 constexpr double kCopiedBytesInCycle = 40;  // by threads
+constexpr double kLoadsForSplitLines = 1.7;
 constexpr double kOperationsInCycle = 96;
 constexpr double kCyclesBetweenTiles = 1200;
 constexpr double kCyclesForCluster = 3000;  // to place it, and for its barriers at each end
 constexpr double kOperationsInCall = 20;
+constexpr double kCyclesForPanel = 200;  // that threads store
 
 double operations_in(const Epilogue& epilogue) {
   double count = 3;
@@ -37,7 +39,26 @@ double operations_in(const Epilogue& epilogue) {
   return count;
 }
 
-double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, double operations,
+struct EpilogueWork {
+  double operations;  ///< for each element
+  bool is_stored_by_tma;
+
+  double cycles(const WarpgroupTiling& tiling, DataType accumulator) const {
+    const auto elements = static_cast<double>(tiling.rows * tiling.columns);
+    const int64_t panels = tiling.rows / WarpgroupTiling::kPanelRows / (tiling.takes_turns ? 1 : 2) * tiling.columns /
+                           tiling.panel_columns(accumulator);
+    return kCyclesBetweenTiles + elements * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle +
+           (is_stored_by_tma ? 0 : kCyclesForPanel * static_cast<double>(panels));
+  }
+};
+
+double load_cycles(const MatrixOperand& operand, double side) {
+  const double bytes = side * kDepthBytes;
+  if (!operand.dense()) return bytes / kCopiedBytesInCycle * (operand.is_copy() ? 1 : 3);
+  return bytes / kReceivedBytesInCycle * (operand.dense()->splits_lines() ? kLoadsForSplitLines : 1);
+}
+
+double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, const EpilogueWork& work,
                const Target& target) {
   const Contraction& sums = product.sums;
   const auto rows = static_cast<double>(tiling.rows);
@@ -53,20 +74,17 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
 
   // An instruction with few columns waits for shared memory to deliver its rows.
   const double products = rows / 16 * std::max(columns / 2, 16 + columns / 4);
-  const auto loaded = [](const MatrixOperand& operand, double side) {
-    return side * kDepthBytes /
-           (operand.dense() ? kReceivedBytesInCycle : kCopiedBytesInCycle / (operand.is_copy() ? 1 : 3));
-  };
-  const double loads = loaded(product.left, rows) / pairs_across + loaded(product.right, columns) / pairs_down;
+  const double loads =
+      load_cycles(product.left, rows) / pairs_across + load_cycles(product.right, columns) / pairs_down;
   const double received = (rows + columns) * kDepthBytes / kReceivedBytesInCycle;
   // Traffic that the products hide still costs power, and so clock speed.
   const double step = std::max({products, loads, received}) + loads / 8;
-  // Warpgroups that take turns have no slack, so each block of a cluster holds up the other.
+  // Warpgroups that take turns have no slack, so the other block of a cluster holds them up, as do gathers.
   const bool is_cluster = tiling.shared != Shared::none;
+  const double delay = is_cluster ? 1.3 : product.left.dense() && product.right.dense() ? 1 : 1.1;
   const double sum =
-      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * step * (is_cluster && tiling.takes_turns ? 1.3 : 1);
-  const double epilogue =
-      kCyclesBetweenTiles + rows * columns * (tiling.parts == 1 ? operations : 3) / kOperationsInCycle;
+      likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * step * (tiling.takes_turns ? delay : 1);
+  const double epilogue = work.cycles(tiling, product.accumulator);
   const double total = tiling.takes_turns ? turns * std::max(sum, epilogue) + std::min(sum, epilogue) + epilogue
                                           : turns * (sum + epilogue);
   return total + cost_of_parts(product, tiling.parts) + (is_cluster ? kCyclesForCluster : 0);
@@ -98,7 +116,8 @@ std::vector<WarpgroupTiling> shapes_for(const TensorCoreProduct& product, const 
 
 }  // namespace
 
-std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& product, const RuleContext& context) {
+std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& product, const RuleContext& context,
+                                                       Analyzer& analyzer) {
   std::vector<WarpgroupTiling> all;
   for (WarpgroupTiling tiling : shapes_for(product, context)) {
     for (const Shared shared : {Shared::none, Shared::left, Shared::right}) {
@@ -108,9 +127,9 @@ std::optional<WarpgroupTiling> WarpgroupTiling::choose(const TensorCoreProduct& 
     }
   }
   if (all.empty()) return std::nullopt;
-  const double operations = operations_in(product.sums.epilogue);
+  const EpilogueWork work{operations_in(product.sums.epilogue), product.dense_result(analyzer).has_value()};
   std::vector<double> costs;
-  for (const WarpgroupTiling& each : all) costs.push_back(cost_of(each, product, operations, context.target));
+  for (const WarpgroupTiling& each : all) costs.push_back(cost_of(each, product, work, context.target));
   return all[context.choose_cheapest(costs, [&](size_t position) -> RuleContext::Settings {
     const WarpgroupTiling& each = all[position];
     return {{"tile_rows", each.rows},

@@ -63,6 +63,14 @@ def test_a_product_of_any_size_and_layout(layout, sizes, arch, call):
     check(call, product(*sizes, layout=layout), multiplied(layout), arch)
 
 
+@ARCHES
+@pytest.mark.parametrize(("layout", "sizes"), [("nt", (131, 133, 261)), ("tn", (259, 261, 19))])
+def test_long_odd_rows_are_laid_out_in_whole_cache_lines(layout, sizes, arch, call):
+    executable = check(call, product(*sizes, layout=layout), multiplied(layout), arch, parts=1)
+    rows = sizes[:2] if layout == "nt" else (sizes[2],) * 2
+    assert sorted(executable.explain().workspaces.values()) == [count * 5 * 128 for count in rows]
+
+
 @pytest.mark.parametrize(
     ("layout", "rows", "columns", "shared", "in_flight"),
     [("nt", 128, 48, 2, 1), ("nn", 256, 64, 3, 1), ("tt", 64, 16, 1, 2), ("nt", 128, 32, 3, 2)],
