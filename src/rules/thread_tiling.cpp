@@ -32,8 +32,9 @@ constexpr int64_t kLikelySize = 2048;
 constexpr int64_t kLikelyBatch = 16;
 
 // In the time of one thread's multiplication
-constexpr double kSharedLoadCost = 1;
-constexpr double kFetchCost = 10;
+constexpr double kSharedLoadCost = 2.5;
+constexpr int64_t kLeastFetchCost = 10;
+constexpr int64_t kMostFetchCost = 40;
 constexpr double kStoreCost = 40;
 constexpr double kLaunchCost = 500'000;
 /// With fewer on a processor, latency shows.
@@ -49,7 +50,15 @@ int64_t tile_count(const ThreadTiling& tiling, const Sizes& sizes) {
   return sizes.batch * tiles_in(sizes.rows, tiling.rows.block) * tiles_in(sizes.columns, tiling.columns.block);
 }
 
-double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const Target& target) {
+/// Of one element of each operand. A gather's indices and guards take longer than its load.
+struct FetchCosts {
+  explicit FetchCosts(const Contraction& product) : left(of(product.left)), right(of(product.right)) {}
+  static int64_t of(const Expr& operand) { return std::clamp(code_size(operand), kLeastFetchCost, kMostFetchCost); }
+
+  int64_t left, right;
+};
+
+double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const FetchCosts& fetch, const Target& target) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto [rows, columns, depth, parts] = tiling;
 
@@ -58,7 +67,7 @@ double cost_of(const ThreadTiling& tiling, const Sizes& sizes, const Target& tar
   const double blocks = real(tiles_in(tile_count(tiling, sizes) * parts, wave * target.processors) * wave);
   const double area = real(rows.block * columns.block);
   const double step = area + kSharedLoadCost * real(tiling.threads() * (rows.thread + columns.thread)) +
-                      kFetchCost * real(rows.block + columns.block);
+                      real(fetch.left * rows.block + fetch.right * columns.block);
   const double block = step * real((tiles_in(sizes.depth, depth * parts) + 1) * depth) + kStoreCost * area;
   const double latency = std::max(1.0, std::sqrt(kEnoughThreads / (blocks * real(tiling.threads()))));
   return blocks * block * latency + (parts > 1 ? kLaunchCost + blocks * kStoreCost * area : 0);
@@ -109,6 +118,7 @@ std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, con
   const bool may_split = as_int(product.batch.size * product.rows.size * product.columns.size).has_value();
   const int64_t most_parts = may_split ? std::clamp<int64_t>(sizes.depth / kShortestPart, 1, kMostParts) : 1;
 
+  const FetchCosts fetch(product);
   std::vector<ThreadTiling> all;
   std::vector<double> costs;
   for (ThreadTiling tiling : candidates_for(product, sizes, context.target)) {
@@ -117,7 +127,7 @@ std::optional<ThreadTiling> choose_thread_tiling(const Contraction& product, con
     const int64_t most = tiling.patch() > kUsualPatch ? 1 : std::clamp<int64_t>(to_fill, 1, most_parts);
     for (; tiling.parts <= most; ++tiling.parts) {
       all.push_back(tiling);
-      costs.push_back(cost_of(tiling, sizes, context.target));
+      costs.push_back(cost_of(tiling, sizes, fetch, context.target));
     }
   }
   if (all.empty()) return std::nullopt;
