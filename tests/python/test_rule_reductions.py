@@ -136,6 +136,12 @@ def test_long_rows_that_fit_in_the_cache_need_no_cluster():
     assert "__cluster_dims__" not in source
 
 
+def test_rows_that_overflow_the_cache_are_held_by_smaller_blocks():
+    few, many = (compiled(programs.softmax(te, "bfloat16", rows, 12000), HOPPER) for rows in (600, 6000))
+    kernels = [each.explain().groups[0].kernels for each in (few, many)]
+    assert [(kernel.block[0], kernel.grid) for [kernel] in kernels] == [(384, [600, 1, 1]), (256, [6000, 1, 1])]
+
+
 def test_rows_of_odd_length_are_loaded_in_vectors():
     X = te.placeholder((300, 1001), "float32", "X")
     assert "(const float4*)&X[" in compiled([X, reduced(X, (1,))], HOPPER).source

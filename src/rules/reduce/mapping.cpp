@@ -444,13 +444,15 @@ class Planner {
     const int64_t most_steps = held_steps(kHeldWords);
     if (most_steps == 0) return std::nullopt;
     const int64_t fewest = ceiling(cells, most_steps);
-    if (fewest <= most_members(kLargeBlock) || !has_clusters()) return hold(cells, fewest);
-    // Work that fits in the cache is short, and a cluster's waiting would be much of it.
+    // Work that fits in the cache is short, and a cluster's waiting would be much of it. Longer work does better in
+    // smaller blocks, of which more load at any time.
     const double bytes =
         static_cast<double>(as_int(row_cells_).value_or(0)) * static_cast<double>(cells * cutter_.cell_bytes());
-    if (!fills_processors(int64(least_teams())) || 2 * bytes > static_cast<double>(target_.last_cache_bytes))
-      return hold_in_cluster(cells, fewest);
-    return hold(cells, fewest).value_or(with_fewer_steps(with_threads(base_, most_members(kLargeBlock))));
+    const bool is_long = 2 * bytes > static_cast<double>(target_.last_cache_bytes);
+    const int64_t block = is_long && has_clusters() && !base_.is_across ? kUsualBlock : kLargeBlock;
+    if (fewest <= most_members(block) || !has_clusters()) return hold(cells, fewest, block);
+    if (!fills_processors(int64(least_teams())) || is_long) return hold_in_cluster(cells, fewest);
+    return hold(cells, fewest, block).value_or(with_fewer_steps(with_threads(base_, most_members(kLargeBlock))));
   }
 
   static Mapping with_fewer_steps(Mapping mapping) {
@@ -459,18 +461,17 @@ class Planner {
   }
 
   /// Nothing if the row does not fit in a block's registers.
-  std::optional<Mapping> hold(int64_t cells, int64_t fewest) const {
-    const int64_t steps =
-        ceiling(cells, rounded(std::max(std::min(members_for(cells), most_members(kLargeBlock)), fewest)));
+  std::optional<Mapping> hold(int64_t cells, int64_t fewest, int64_t block) const {
+    const int64_t steps = ceiling(cells, rounded(std::max(std::min(members_for(cells), most_members(block)), fewest)));
     const int64_t members = rounded(ceiling(cells, steps));
     return members * least_teams() > most_threads_ ? std::nullopt : std::optional(held(members, steps, 1));
   }
 
-  /// In small blocks, so that a processor has several, and some load while others wait.
+  /// In small blocks, so that a processor has several, and some load while others wait. One may be enough.
   std::optional<Mapping> hold_in_cluster(int64_t cells, int64_t usual_members) const {
-    const int64_t unit = most_members(kSmallBlock);
     const int64_t members =
         std::max(ceiling(cells, held_steps(kHeldWordsInCluster)), std::min(busy_members(), usual_members));
+    const int64_t unit = most_members(members <= most_members(kUsualBlock) ? kUsualBlock : kSmallBlock);
     const int64_t parts = std::min(power_above(ceiling(members, unit)), kLargestCluster);
     const int64_t in_block = rounded(ceiling(members, parts * unit) * unit);
     Mapping mapping = frugal(held(in_block, ceiling(cells, in_block * parts), parts));
