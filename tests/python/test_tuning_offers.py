@@ -90,8 +90,9 @@ def random_walk(tunable, draw):
     ],
 )
 def test_offered_values_give_right_results(call, device, program, dtype, sizes):
-    if device == HOPPER and not td.cuda().is_simulated and td.cuda().compute_version != "9.0":
-        pytest.skip("the GPU is not a Hopper")
+    version = {HOPPER: "9.", AMPERE: "8."}.get(device)
+    if version and not td.cuda().is_simulated and not td.cuda().compute_version.startswith(version):
+        pytest.skip("the GPU is of another generation")
     tensors = program(te, dtype, *sizes)
     function = te.create_prim_func(tensors)
     *inputs, out = inputs_for(tensors)
