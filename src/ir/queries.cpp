@@ -100,12 +100,14 @@ bool uses_any(const Expr& expr, const VarSet& vars) {
 StorageUse storage_use(const Expr& expr) { return collect_storage(expr); }
 StorageUse storage_use(const Stmt& stmt) { return collect_storage(stmt); }
 
+bool may_divide_by_zero(const Binary& node) {
+  return is_division(node.op) && node.b.type().is_integer() && as_int(unbroadcast(node.b)).value_or(0) == 0;
+}
+
 bool is_speculatable(const Expr& expr) {
   if (expr.effect() != Effect::none) return false;
   bool safe = true;
-  walk(expr, [&](const Binary& node) {
-    if (is_division(node.op) && node.b.type().is_integer()) safe &= as_int(unbroadcast(node.b)).value_or(0) != 0;
-  });
+  walk(expr, [&](const Binary& node) { safe &= !may_divide_by_zero(node); });
   return safe;
 }
 

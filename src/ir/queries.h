@@ -29,6 +29,9 @@ struct StorageUse {
 StorageUse storage_use(const Expr& expr);
 StorageUse storage_use(const Stmt& stmt);
 
+/// Whether it divides integers, by anything but a constant other than 0.
+bool may_divide_by_zero(const Binary& node);
+
 /// Whether `expr` may be evaluated where the program would not: it touches no memory, and divides only by constants.
 bool is_speculatable(const Expr& expr);
 

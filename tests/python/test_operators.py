@@ -10,6 +10,7 @@ import pytest
 from lanewise import FLOATS, INTEGERS, array, assert_same, evaluate
 from targets import types_on
 
+import treadle as td
 from treadle import te
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -80,6 +81,19 @@ def test_integer_division_rounds_as_asked(run, target, dtype):
         **{f"{op}{n}": getattr(operator, op)(a, array(n, dtype)) for op, n in constants},
     }
     assert_same(evaluate(run, target, ours, a, b), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "uint64"])
+def test_a_division_by_zero_tells_the_compiler_nothing(run, target, dtype):
+    def ours(a, b):
+        quotient = a // b
+        return {"marked": te.if_then_else(b == 0, te.const(7, dtype), quotient), "quotient": quotient}
+
+    if td.device(target).is_simulated:
+        pytest.skip("the simulator reports the division")
+    a, b = pairs(integers(dtype))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(evaluate(run, target, ours, a, b)["marked"], np.where(b == 0, 7, a // b))
 
 
 def test_bool_operators_match_numpy(run, target):

@@ -2,6 +2,7 @@
 
 #include "ir/intrinsic.h"
 #include "ir/operators.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 
 namespace treadle::c {
@@ -35,6 +36,16 @@ std::string define_extreme(Dialect& dialect, BinaryOp op, DataType type) {
                           fmt::format("return isnan(a) || a {} b || (a == b && {} {} 0) ? a : b;", is_min ? "<" : ">",
                                       bits, is_min ? "<" : ">="));
   return name;
+}
+
+/// A compiler takes it that no divisor is 0, and so might drop the guard of a load whose stand-in is 0.
+Code nonzero(Dialect& dialect, DataType type, const Code& divisor) {
+  const DataType whole = is_promoted(type) ? kInt32 : type;
+  const std::string name = fmt::format("nonzero_{}", whole);
+  dialect.define_function(
+      fmt::format("{0} {1}({0} a)", dialect.type_name(whole), name),
+      fmt::format("return a == {} ? {} : a;", dialect.literal(IntImm{whole, 0}), dialect.literal(IntImm{whole, 1})));
+  return call_to(name, {whole == type ? divisor : dialect.cast(whole, divisor)});
 }
 
 }  // namespace
@@ -118,7 +129,8 @@ Code ExpressionWriter::write(const Binary& node) {
   ensure(type.is_scalar(), "arithmetic on vectors has been split into lanes");
   Code a = (*this)(node.a);
   // A shift's count needs no suffix, since its type has no say in the result.
-  const Code b = is_shift(node.op) && as_int(node.b) ? number(std::to_string(*as_int(node.b))) : (*this)(node.b);
+  Code b = is_shift(node.op) && as_int(node.b) ? number(std::to_string(*as_int(node.b))) : (*this)(node.b);
+  if (may_divide_by_zero(node)) b = nonzero(dialect_, type, b);
   if (auto special = dialect_.operate(node.op, type, a, b)) return *special;
   if (node.op == min || node.op == max) {
     // Both operands are cast, since C may have promoted only one of them.

@@ -239,7 +239,7 @@ void define_helpers(const Stmt& root, Dialect& dialect, Names& names, std::set<s
 
 KernelSources emit_kernels(std::vector<Function> kernels, Dialect& dialect) {
   Names names;
-  names.reserve("minimum32 maximum32 minimum64 maximum64");
+  names.reserve("minimum32 maximum32 minimum64 maximum64 nonzero_int32 nonzero_uint32 nonzero_int64 nonzero_uint64");
   dialect.reserve_names(names);
   for (const Function& kernel : kernels) {
     walk(kernel.body, [&](const Call& call) {

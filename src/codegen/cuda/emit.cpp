@@ -96,10 +96,11 @@ class CudaDialect final : public c::Dialect {
   explicit CudaDialect(const Target& target)
       : helpers_(target.compute_capability()), context_{helpers_, target.compute_capability(), false} {}
 
-  std::string prelude() const { return helpers_.text(); }
+  std::string prelude() const { return helpers_.text() + definitions(); }
 
  private:
   std::string_view language() const override { return "CUDA C"; }
+  std::string_view helper_qualifiers() const override { return "__device__ inline "; }
 
   void reserve_names(c::Names& names) const override {
     names.reserve(kBuiltIns);

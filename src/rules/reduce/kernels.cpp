@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/intrinsic.h"
+#include "ir/queries.h"
 #include "ir/substitute.h"
 #include "ir/tile_calls.h"
 #include "rules/reduce/points.h"
@@ -31,9 +32,13 @@ std::vector<Point> points_of(const std::vector<Cut>& cuts, const VarMap<Expr>& c
   return points;
 }
 
-/// `updates`, which write only `changed`, with no branch around them. ptxas puts off a load whose uses are behind a
-/// branch until the other loads have arrived, and so a thread would wait for memory twice.
+/// `updates`, which write only `changed`, with no branch around them if they can be made on any values. ptxas puts off
+/// a load whose uses are behind a branch until the other loads have arrived, and so a thread would wait for memory
+/// twice.
 Stmt undone_unless(const Expr& guard, const Stmt& updates, const std::vector<Load>& changed) {
+  bool needs_guard = false;
+  walk(updates, [&](const Binary& node) { needs_guard |= may_divide_by_zero(node); });
+  if (needs_guard || is_true(guard)) return guarded(guard, updates);
   Writer out;
   std::vector<Expr> kept;
   kept.reserve(changed.size());
@@ -227,9 +232,9 @@ class Kernel {
               assign_together(running, combine({running.begin(), running.end()}, terms[i][row * columns + column])));
         }
       }
-      const bool is_long = columns > 1 && !is_true(steps[i].guard);
-      out.add(is_long ? undone_unless(steps[i].guard, sequence(updates), changed)
-                      : guarded(steps[i].guard, sequence(updates)));
+      // A single term's instructions are predicated, and need no branch.
+      out.add(columns > 1 ? undone_unless(steps[i].guard, sequence(updates), changed)
+                          : guarded(steps[i].guard, sequence(updates)));
     }
   }
 
