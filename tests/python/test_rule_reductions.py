@@ -142,6 +142,20 @@ def test_rows_that_overflow_the_cache_are_held_by_smaller_blocks():
     assert [(kernel.block[0], kernel.grid) for [kernel] in kernels] == [(384, [600, 1, 1]), (256, [6000, 1, 1])]
 
 
+@pytest.mark.parametrize("length", [12288, 24001])
+def test_a_long_norm_has_the_registers_for_its_other_inputs(length):
+    [kernel] = compiled(programs.add_and_rms_norm(te, "bfloat16", 6000, length), HOPPER).explain().groups[0].kernels
+    assert not kernel.local_bytes
+
+
+def test_an_idle_thread_divides_by_nothing(check, target):
+    X, k = te.placeholder((3, 200), "int32", "X"), te.reduce_axis((0, 200), "k")
+    least = te.comm_reducer(lambda a, b: te.if_then_else(a < b, a, b), te.max_value)
+    out = te.compute((3,), lambda i: least(1000 // X[i, k], axis=k), "out")
+    x = np.random.default_rng(0).permutation(np.arange(-599, 600, 2, dtype="int32")).reshape(3, 200)
+    check(compiled([X, out], target), target, [x], (1000 // x).min(1))
+
+
 def test_rows_of_odd_length_are_loaded_in_vectors():
     X = te.placeholder((300, 1001), "float32", "X")
     assert "(const float4*)&X[" in compiled([X, reduced(X, (1,))], HOPPER).source

@@ -99,6 +99,8 @@ class Cutter {
       walk(value, note);
       size += code_size(value) + kSizeOfBranch * branch_count(value, analyzer);
     }
+    has_one_input_ =
+        std::ranges::all_of(accesses_, [&](const Access& each) { return each.buffer == accesses_[0].buffer; });
     for (const Store& store : chain.passes.back().stores) note({store.buffer, store.indices});
     const int64_t joins = join_size(chain);
     const int64_t copies = as_int(analyzer.simplify(point_count(chain.columns))) ? 1 : kKernelsForAnyLength;
@@ -127,6 +129,9 @@ class Cutter {
 
   /// How many cells a thread may have in straight-line code.
   int64_t room() const { return room_; }
+
+  /// Of those that move along the columns.
+  bool has_one_input() const { return has_one_input_; }
 
   /// Of the largest input, in one cell of both the rows and the columns.
   int64_t cell_bytes() const {
@@ -268,6 +273,7 @@ class Cutter {
   Analyzer& analyzer_;
   std::vector<Access> accesses_;  // that move along the columns
   Access main_;                   // the largest of them
+  bool has_one_input_ = true;
   int64_t room_ = 1;
   int64_t most_rows_ = 1;
   Mapping mapping_;
@@ -448,10 +454,12 @@ class Planner {
     // smaller blocks, of which more load at any time.
     const double bytes =
         static_cast<double>(as_int(row_cells_).value_or(0)) * static_cast<double>(cells * cutter_.cell_bytes());
-    const bool is_long = 2 * bytes > static_cast<double>(target_.last_cache_bytes);
-    const int64_t block = is_long && has_clusters() && !base_.is_across ? kUsualBlock : kLargeBlock;
+    const bool overflows_cache = 2 * bytes > static_cast<double>(target_.last_cache_bytes);
+    const bool fits_smaller = cutter_.has_one_input() || fewest <= kUsualBlock;
+    const int64_t block =
+        overflows_cache && fits_smaller && has_clusters() && !base_.is_across ? kUsualBlock : kLargeBlock;
     if (fewest <= most_members(block) || !has_clusters()) return hold(cells, fewest, block);
-    if (!fills_processors(int64(least_teams())) || is_long) return hold_in_cluster(cells, fewest);
+    if (!fills_processors(int64(least_teams())) || overflows_cache) return hold_tightly(cells, fewest);
     return hold(cells, fewest, block).value_or(with_fewer_steps(with_threads(base_, most_members(kLargeBlock))));
   }
 
@@ -467,8 +475,9 @@ class Planner {
     return members * least_teams() > most_threads_ ? std::nullopt : std::optional(held(members, steps, 1));
   }
 
-  /// In small blocks, so that a processor has several, and some load while others wait. One may be enough.
-  std::optional<Mapping> hold_in_cluster(int64_t cells, int64_t usual_members) const {
+  /// With more of the row in each thread: in one block of the usual size, or else in a cluster of small ones. A
+  /// processor then has several, and some load while others wait.
+  std::optional<Mapping> hold_tightly(int64_t cells, int64_t usual_members) const {
     const int64_t members =
         std::max(ceiling(cells, held_steps(kHeldWordsInCluster)), std::min(busy_members(), usual_members));
     const int64_t unit = most_members(members <= most_members(kUsualBlock) ? kUsualBlock : kSmallBlock);
@@ -479,7 +488,9 @@ class Planner {
     if (mapping.steps > held_steps(kHeldWordsInCluster) ||
         mapping.most_threads > std::min(most_threads_, kRegistersOfProcessor / registers))
       return std::nullopt;
-    if (target_.arch == "sm_90a") mapping.registers = std::max(registers, 2 * kHeldWords);
+    // The count leaves out what other inputs take.
+    if (target_.arch == "sm_90a" && context_.choose("register_limit", cutter_.has_one_input() ? 2 : 1, {1, 2}) > 1)
+      mapping.registers = std::max(registers, 2 * kHeldWords);
     return mapping;
   }
 
