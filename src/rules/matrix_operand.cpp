@@ -164,7 +164,7 @@ MatrixOperand::MatrixOperand(std::string name, Expr value, const Contraction& pr
 void MatrixOperand::lay_out_densely(Analyzer& analyzer) {
   const Expr length = (runs_along_depth_ ? depth_ : side_).size;
   // A long row starts a cache line, or else a tile's loads would ask for twice as many.
-  const bool is_long = likely_size(length) * type().bytes() >= int64_t{4} * kLineBytes;
+  const bool is_long = as_int(length).value_or(0) * type().bytes() >= int64_t{4} * kLineBytes;
   const int step = (is_long ? kLineBytes : kVectorBytes) / type().bytes();
   const Axis outer{Var("i", kInt64), (runs_along_depth_ ? side_ : depth_).size};
   const Axis inner{Var("j", kInt64), analyzer.simplify(tiles_of(length, step) * step)};

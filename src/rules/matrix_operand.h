@@ -13,7 +13,7 @@ struct DenseMatrices {
 
   static std::optional<DenseMatrices> of(const Load& access, const Dimension& batch, const Dimension& outer,
                                          const Dimension& inner, Analyzer& analyzer);
-  /// Whether the rows are known to start within cache lines.
+  /// Whether rows longer than a cache line are known to start partway through one.
   bool splits_lines() const;
   std::vector<Expr> indices(const VarMap<Expr>& batch_point, const Expr& outer, const Expr& inner) const;
 };

@@ -23,11 +23,14 @@ constexpr int64_t kMostSumsInThread = 128;
 constexpr double kReceivedBytesInCycle = 64;
 constexpr double kCopiedBytesInCycle = 40;  // by threads
 constexpr double kLoadsForSplitLines = 1.7;
+// Warpgroups that take turns have no slack, so the other block of a cluster holds them up, as do gathers.
+constexpr double kDelayByCluster = 1.3;
+constexpr double kDelayByGather = 1.1;
 constexpr double kOperationsInCycle = 96;
 constexpr double kCyclesBetweenTiles = 1200;
 constexpr double kCyclesForCluster = 3000;  // to place it, and for its barriers at each end
 constexpr double kOperationsInCall = 20;
-constexpr double kCyclesForPanel = 200;  // that threads store
+constexpr double kCyclesForPanel = 200;  // of a result that TMA cannot store
 
 double operations_in(const Epilogue& epilogue) {
   double count = 3;
@@ -79,9 +82,9 @@ double cost_of(const WarpgroupTiling& tiling, const TensorCoreProduct& product, 
   const double received = (rows + columns) * kDepthBytes / kReceivedBytesInCycle;
   // Traffic that the products hide still costs power, and so clock speed.
   const double step = std::max({products, loads, received}) + loads / 8;
-  // Warpgroups that take turns have no slack, so the other block of a cluster holds them up, as do gathers.
   const bool is_cluster = tiling.shared != Shared::none;
-  const double delay = is_cluster ? 1.3 : product.left.dense() && product.right.dense() ? 1 : 1.1;
+  const bool gathers = !product.left.dense() || !product.right.dense();
+  const double delay = (is_cluster ? kDelayByCluster : 1) * (gathers ? kDelayByGather : 1);
   const double sum =
       likely_tiles(sums.depth.size, tiling.depth * tiling.parts) * step * (tiling.takes_turns ? delay : 1);
   const double epilogue = work.cycles(tiling, product.accumulator);
