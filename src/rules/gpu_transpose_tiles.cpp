@@ -281,7 +281,7 @@ std::pair<int64_t, int64_t> choose_tile(const FlatMap& map, const Axis& across_a
   constexpr int64_t kLongSide = 512;
   constexpr int64_t kMostElements = 16384;
   constexpr int64_t kEnoughBytes = 8 << 10;
-  constexpr int64_t kBlocksPerProcessor = 8;
+  constexpr int64_t kBlocksPerProcessor = 4;
   const int64_t most_bytes = std::min<int64_t>(target.max_shared_bytes / 2, 24 << 10);
 
   const auto longest = [&](const Axis& axis) {
