@@ -451,7 +451,7 @@ class Planner {
     if (most_steps == 0) return std::nullopt;
     const int64_t fewest = ceiling(cells, most_steps);
     // Work that fits in the cache is short, and a cluster's waiting would be much of it. Longer work does better in
-    // smaller blocks, of which more load at any time.
+    // smaller blocks, of which more load at any time, unless other inputs need the registers.
     const double bytes =
         static_cast<double>(as_int(row_cells_).value_or(0)) * static_cast<double>(cells * cutter_.cell_bytes());
     const bool overflows_cache = 2 * bytes > static_cast<double>(target_.last_cache_bytes);
@@ -488,8 +488,8 @@ class Planner {
     if (mapping.steps > held_steps(kHeldWordsInCluster) ||
         mapping.most_threads > std::min(most_threads_, kRegistersOfProcessor / registers))
       return std::nullopt;
-    // The count leaves out what other inputs take.
-    if (target_.arch == "sm_90a" && context_.choose("register_limit", cutter_.has_one_input() ? 2 : 1, {1, 2}) > 1)
+    // Other inputs may then spill, but more blocks on a processor make up for it.
+    if (target_.arch == "sm_90a" && context_.choose("register_limit", 2, {1, 2}) > 1)
       mapping.registers = std::max(registers, 2 * kHeldWords);
     return mapping;
   }
