@@ -26,7 +26,7 @@ constexpr std::string_view kReserved =
     "kernel global local constant generic uniform pipe read_only write_only read_write vec_step kernel_exec size_t "
     "ptrdiff_t intptr_t uintptr_t event_t queue_t sampler_t ndrange_t clk_event_t reserve_id_t MAXFLOAT CHAR_BIT "
     "MAX_WORK_DIM barrier mem_fence get_group_id get_local_id min max fabs rint printf vload_half vstore_half_rte "
-    "from_half to_half device_fence dynamic_shared";
+    "from_half to_half device_fence narrow_id dynamic_shared";
 constexpr std::string_view kReservedPrefixes[] = {"as_",  "any_", "atom_", "atomic_", "cl_",      "cles_",  "image",
                                                   "CL_",  "CLK_", "FLT_",  "DBL_",    "HALF_",    "FP_",    "M_",
                                                   "POCL", "LLVM", "IMG_",  "CLANG_",  "HUGE_VAL", "ATOMIC_"};
@@ -42,6 +42,19 @@ constexpr std::string_view kDeviceFence = R"(static inline void device_fence(voi
   mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 #endif
 }
+)";
+
+// NVIDIA's compiler would keep the 64 bits of an id, and work out each index in their upper half. That is slow, and
+// its assembler then gives some loads wrong addresses.
+constexpr std::string_view kNarrowId = R"(#ifdef cl_nv_pragma_unroll
+static inline int narrow_id(size_t id) {
+  int low;
+  __asm__("cvt.u32.u64 %0, %1;" : "=r"(low) : "l"(id));
+  return low;
+}
+#else
+#define narrow_id(id) id
+#endif
 )";
 
 // PoCL's own function is full of branches, and a kernel with many takes it minutes to compile.
@@ -215,8 +228,9 @@ class OpenClDialect final : public c::Dialect {
   }
 
   Code thread_index(ThreadAxis axis) override {
-    return call_to(is_block_axis(axis) ? "get_group_id" : "get_local_id",
-                   {{std::to_string(static_cast<int>(axis) % 3)}});
+    define(std::string(kNarrowId));
+    const Code dimension{std::to_string(static_cast<int>(axis) % 3)};
+    return call_to("narrow_id", {call_to(is_block_axis(axis) ? "get_group_id" : "get_local_id", {dimension})});
   }
 
   DataType offset_type_;
