@@ -74,11 +74,12 @@ void choose_depth(CpuTiling& tiling, const Contraction& sums, int bytes, const R
   tiling.runs = 1;
   tiling.run_length = wanted;
   if (!inner) return;
-  const int64_t count = std::max<int64_t>((*inner + wanted / 2) / wanted, 1);
+  // One block is worth some more depth, since its totals never leave the first cache.
+  const auto blocks_in = [&](int64_t depth) { return 4 * depth <= 7 * wanted ? 1 : (depth + wanted / 2) / wanted; };
+  const int64_t count = blocks_in(*inner);
   tiling.run_length = count == 1 ? *inner : even_length(*inner, count, kRunStep);
   const int64_t outer = std::max<int64_t>(likely_size(sums.depth.size) / *inner, 1);
-  if (count == 1)
-    tiling.runs = even_length(outer, std::clamp<int64_t>((outer * *inner + wanted / 2) / wanted, 1, outer), 1);
+  if (count == 1) tiling.runs = even_length(outer, std::min(blocks_in(outer * *inner), outer), 1);
 }
 
 /// Large blocks pack each element fewer times, and small ones keep more threads busy.
