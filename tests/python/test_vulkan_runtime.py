@@ -93,6 +93,8 @@ def test_threads_may_share_the_device_and_drop_executables_that_are_in_use():
 
 
 def test_a_forked_child_is_refused_and_both_may_exit_with_work_queued():
+    if td.vulkan().device_name.startswith("NVIDIA"):
+        pytest.skip("the driver's own exit handler hangs in a forked child")
     program = """if True:
         import os, treadle as td
         executable = td.compile(td.te.create_prim_func([td.te.compute((4,), lambda i: i)]), "vulkan")
